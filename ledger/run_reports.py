@@ -1,0 +1,100 @@
+"""What the ledger knows of each run: both tiers, what was billed, and its context."""
+
+import json
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, field
+from typing import Any
+
+from sqlalchemy import Connection, Row, func, select
+
+from ledger import schema
+from ledger.budgets import Account
+from ledger.orders import Context
+from ledger.reconciliation import Verdict, verdict
+from ledger.rollups import slices
+from ledger.selection import Selection
+from ledger.stored_budgets import budget_from
+from ledger.totals import Totals
+
+RUNS_AT_ONCE = 500
+
+
+@dataclass
+class RunReport:
+    """`account` has the budgets that the run began with, beside the stored ones."""
+
+    account: Account
+    started_ms: int
+    ended_ms: int | None
+    proxied: bool
+    bad_lines: int
+    conflicting_lines: int
+    observed: Totals = field(default_factory=Totals)
+    self_reported: Totals = field(default_factory=Totals)
+    billed: Totals = field(default_factory=Totals)
+    context: Context | None = None
+
+    @property
+    def verdict(self) -> Verdict:
+        return verdict(self.observed.billed, self.self_reported.billed)
+
+    @property
+    def tiers(self) -> dict[str, str]:
+        """The state of each source of usage."""
+        unseen = "no-calls-seen" if self.proxied else "not-configured"
+        return {
+            "observed": unseen if self.observed.empty else "seen",
+            "self_reported": "no-lines-seen" if self.self_reported.empty else "seen",
+            "context": "seen" if self.context else "none-seen",
+        }
+
+
+def run_reports(
+    connection: Connection,
+    selection: Selection,
+    *,
+    latest: int | None = None,
+    unmetered: bool = False,
+    unended: bool = False,
+) -> Iterator[RunReport]:
+    """Oldest first; or the `latest` few, newest first. A run's figures are whole, whatever the span."""
+    selection.check(connection)
+    runs = schema.runs
+    query = select(runs).where(*selection.of_runs())
+    if unmetered:
+        query = query.where(runs.c.metered == False)  # noqa: E712
+    if unended:
+        query = query.where(runs.c.ended_ms.is_(None))
+    if latest is None:
+        query = query.order_by(runs.c.started_ms, runs.c.id)
+    else:
+        query = query.order_by(runs.c.started_ms.desc(), runs.c.id).limit(latest)
+    for rows in connection.execute(query.execution_options(yield_per=RUNS_AT_ONCE)).partitions():
+        yield from _filled(connection, rows)
+
+
+def count_unmetered(connection: Connection, selection: Selection) -> int:
+    runs = schema.runs
+    query = select(func.count()).where(runs.c.metered == False, *selection.of_runs())  # noqa: E712
+    return connection.execute(query).scalar_one()
+
+
+def _filled(connection: Connection, rows: Sequence[Row[Any]]) -> list[RunReport]:
+    reports = {}
+    for row in rows:
+        budgets = tuple(budget_from(budget, stored=False) for budget in json.loads(row.budgets))
+        account = Account(row.id, row.agent, row.provider, row.labels, budgets)
+        reports[row.id] = RunReport(
+            account, row.started_ms, row.ended_ms, row.proxied, row.bad_lines, row.conflicting_lines
+        )
+    for series, sums, run, _ in slices(connection, runs=list(reports), by_run=True):
+        report = reports[run]
+        if series.billed:
+            report.billed.add(series, sums)
+        if series.kind != "excess":
+            (report.observed if series.tier == "observed" else report.self_reported).add(series, sums)
+    contexts = schema.contexts
+    query = select(*(contexts.c[name] for name in Context._fields)).where(contexts.c.run.in_(list(reports)))
+    for row in connection.execute(query.order_by(contexts.c.at_ms)):
+        reports[row.run].context = Context._make(row)
+    return list(reports.values())

@@ -1,0 +1,91 @@
+"""Token counts, and the words that say where a charge came from."""
+
+from typing import Literal, NamedTuple
+
+# No real call comes near this; a count above it is a fault of whoever stated it.
+MAX_CALL_TOKENS = 10**9
+
+Tier = Literal["observed", "self-reported"]
+Basis = Literal["provider", "estimate", "hold", "none"]
+Outcome = Literal["ok", "error", "refused", "cut", "lost", "pending", "unmetered"]
+PricedBy = Literal["setting", "reply", "user-rate", "price-data", "operator"]
+# A correction is two entries: a `reversal` of the charge as it stood, then a `late` settlement or an
+# operator's `adjustment`. An `excess` is what the self-reported tier holds above the observed one.
+Kind = Literal["charge", "reversal", "late", "adjustment", "excess"]
+
+
+class Usage(NamedTuple):
+    """Input includes cache reads and writes; output includes reasoning."""
+
+    input_tokens: int = 0
+    output_tokens: int = 0
+    cached_tokens: int = 0
+    cache_write_tokens: int = 0
+
+    @property
+    def tokens(self) -> int:
+        return self.input_tokens + self.output_tokens
+
+    def plus(self, other: "Usage") -> "Usage":
+        return Usage(*(ours + theirs for ours, theirs in zip(self, other, strict=True)))
+
+
+class Charge(NamedTuple):
+    """What one observed call came to."""
+
+    model: str
+    status: int | None
+    basis: Basis
+    outcome: Outcome
+    usage: Usage = Usage()
+    cost_nanos: int | None = 0
+    priced_by: PricedBy | None = None
+
+
+class Series(NamedTuple):
+    """Everything that entries are grouped by, but for run and time. Unknown text is empty."""
+
+    agent: str
+    labels: str
+    provider: str
+    model: str
+    tier: str
+    kind: str
+    basis: str
+    outcome: str
+    priced_by: str
+
+    @property
+    def billed(self) -> bool:
+        return self.tier == "observed" or self.kind == "excess"
+
+    @property
+    def unpriced(self) -> bool:
+        return not self.priced_by and self.basis != "none"
+
+
+class Sums(NamedTuple):
+    """The figures of one entry, or of many added up.
+
+    The self-reported tier also says which parts of its cost are for cached input and for output, so
+    that any share of it can be priced later at the rates of its own time.
+    """
+
+    calls: int = 0
+    input_tokens: int = 0
+    output_tokens: int = 0
+    cached_tokens: int = 0
+    cache_write_tokens: int = 0
+    cost_nanos: int = 0
+    cached_nanos: int = 0
+    output_nanos: int = 0
+
+    @property
+    def tokens(self) -> int:
+        return self.input_tokens + self.output_tokens
+
+    def plus(self, other: "Sums") -> "Sums":
+        return Sums._make(map(int.__add__, self, other))
+
+    def negated(self) -> "Sums":
+        return Sums._make(map(int.__neg__, self))

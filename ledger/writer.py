@@ -1,0 +1,229 @@
+"""An engine's one writer: it gathers orders on the event loop and commits them in batches off it."""
+
+import asyncio
+import logging
+import time
+from collections import deque
+from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor
+
+from sqlalchemy.exc import DataError, IntegrityError, NoResultFound
+
+from ledger.admission import Refusal
+from ledger.batch import Answer, Batch
+from ledger.committer import Committer
+from ledger.database import Database, cause_of
+from ledger.errors import UnwritableError
+from ledger.leases import LEASE_MS
+from ledger.orders import Ask, Event, Hold, Order, Owner, Renew, Settle
+from ledger.usage import Charge
+
+MAX_BATCH = 2_000
+MAX_QUEUE = 20_000
+# How long calls wait on a ledger that cannot be written, before they are turned away.
+UNWRITABLE_WAIT_S = 10.0
+DRAIN_WAIT_S = 30.0
+RENEW_EVERY_S = 5.0
+RETRY_S = 0.2
+# How often waiting calls look for room that another engine has freed.
+POLL_S = 0.02
+WATCH_S = 0.5
+# An order that causes one of these will never succeed, however often it is tried.
+_BAD_ORDER = (DataError, IntegrityError, NoResultFound, OverflowError, UnicodeError)
+
+log = logging.getLogger("tallygate")
+
+
+class Writer:
+    def __init__(
+        self,
+        database: Database,
+        owner: Owner,
+        on_refusal: Callable[[str, Refusal], None],
+        on_event: Callable[[Event], None],
+        on_commit: Callable[[float], None],
+    ) -> None:
+        self._committer = Committer(database, owner)
+        self._on_refusal, self._on_event, self._on_commit = on_refusal, on_event, on_commit
+        self._thread = ThreadPoolExecutor(1, "ledger")
+        self._loop = asyncio.get_running_loop()
+        # A future in the queue is a flush: it is resolved when all that came before it is committed.
+        self._queue: deque[Order | asyncio.Future[None]] = deque()
+        self._waiting: list[Ask] = []
+        self._answers: dict[Ask, asyncio.Future[Answer]] = {}
+        self._wake = asyncio.Event()
+        self._busy_since: float | None = None
+        self._failure: str | None = None
+        self._trusts_leases_from = 0.0
+        self.submit(Renew())
+        self._watcher = asyncio.create_task(self._watch())
+        self._worker = asyncio.create_task(self._work())
+
+    @property
+    def depth(self) -> int:
+        return len(self._queue) + len(self._waiting)
+
+    @property
+    def failure(self) -> str | None:
+        """Why the ledger cannot be written, if it cannot."""
+        return self._failure or ("it does not answer" if self._stalled_s() > UNWRITABLE_WAIT_S else None)
+
+    def submit(self, order: Order) -> None:
+        """Queue an order. It is tried until it is committed."""
+        self._queue.append(order)
+        self._wake.set()
+
+    async def ask(self, ask: Ask) -> Answer:
+        """Hold a call, waiting for room if need be. A hold that is returned is on disk, and must be settled."""
+        if self.depth >= MAX_QUEUE:
+            self._abandon(ask, None)
+            raise UnwritableError("Too many calls are waiting on the ledger.")
+        answer: asyncio.Future[Answer] = self._loop.create_future()
+        self._answers[ask] = answer
+        self.submit(ask)
+        try:
+            return await answer
+        except asyncio.CancelledError:
+            if answer.done() and not answer.cancelled() and not answer.exception():
+                self._abandon(ask, answer.result())
+            raise
+        finally:
+            del self._answers[ask]
+
+    async def flush(self, wait_s: float = DRAIN_WAIT_S) -> None:
+        """Wait until all that has been queued so far is committed."""
+        reached = self._loop.create_future()
+        self._queue.append(reached)
+        self._wake.set()
+        try:
+            await asyncio.wait_for(reached, wait_s)
+        except TimeoutError:
+            raise UnwritableError(f"The ledger cannot be written: {self.failure or 'it is busy'}.") from None
+
+    async def close(self) -> None:
+        self._watcher.cancel()
+        try:
+            await self.flush(RETRY_S if self._stalled_s() > DRAIN_WAIT_S else DRAIN_WAIT_S)
+            self.submit(Renew(trusts_leases=False, last=True))
+            await self.flush(UNWRITABLE_WAIT_S)
+        except UnwritableError as error:
+            log.error("%s Calls that are not settled will be charged at their holds.", error)
+        finally:
+            self._worker.cancel()
+            await asyncio.wait([self._watcher, self._worker])
+            await self._loop.run_in_executor(self._thread, self._committer.close)
+            self._thread.shutdown()
+
+    async def _work(self) -> None:
+        queue = self._queue
+        while True:
+            if not queue:
+                self._wake.clear()
+                poll = self._loop.call_later(POLL_S, self._wake.set) if self._waiting else None
+                await self._wake.wait()
+                if poll:
+                    poll.cancel()
+            fresh = [queue.popleft() for _ in range(min(len(queue), MAX_BATCH))]
+            orders = [*self._waiting, *(item for item in fresh if not isinstance(item, asyncio.Future))]
+            self._waiting = []
+            self._busy_since = time.monotonic()
+            await self._commit(orders)
+            self._busy_since = None
+            for item in fresh:
+                if isinstance(item, asyncio.Future) and not item.done():
+                    item.set_result(None)
+
+    async def _commit(self, orders: list[Order]) -> None:
+        while True:
+            if not self._committer.in_doubt:
+                orders = [order for order in orders if not isinstance(order, Ask) or self._wanted(order)]
+            if not orders:
+                return
+            started = time.monotonic()
+            try:
+                batch = await self._loop.run_in_executor(self._thread, self._committer.commit, orders)
+            except _BAD_ORDER as error:
+                await self._isolate(orders, error)
+                return
+            except Exception as error:
+                orders = await self._back_off(orders, error)
+            else:
+                self._on_commit(time.monotonic() - started)
+                self._deliver(batch)
+                return
+
+    async def _isolate(self, orders: list[Order], error: Exception) -> None:
+        if len(orders) > 1:
+            await self._commit(orders[: len(orders) // 2])
+            await self._commit(orders[len(orders) // 2 :])
+            return
+        log.error("The ledger cannot take an order (%s): %s", type(orders[0]).__name__, cause_of(error))
+        if isinstance(orders[0], Ask) and self._wanted(orders[0]):
+            self._answers[orders[0]].set_exception(UnwritableError(cause_of(error)))
+
+    async def _back_off(self, orders: list[Order], error: Exception) -> list[Order]:
+        if self._failure is None:
+            log.warning("The ledger cannot be written (%s). Trying again.", cause_of(error))
+        self._failure = cause_of(error)
+        # Other engines may have been cut off too. Give them time to renew before their holds are taken.
+        self._trusts_leases_from = time.monotonic() + LEASE_MS / 1000
+        await asyncio.sleep(RETRY_S)
+        return [
+            order._replace(trusts_leases=False) if isinstance(order, Renew) else order for order in orders
+        ]
+
+    def _wanted(self, ask: Ask) -> bool:
+        answer = self._answers.get(ask)
+        if answer is not None and not answer.done():
+            return True
+        self._abandon(ask, None)
+        return False
+
+    def _abandon(self, ask: Ask, answer: Answer | None) -> None:
+        """End whatever hold is left by a call that nobody is waiting for."""
+        hold = ask.replaces if answer is None and ask.since_ms is None else answer
+        if isinstance(hold, Hold):
+            self.submit(Settle(hold, Charge(hold.model, None, "none", "error")))
+
+    def _deliver(self, batch: Batch) -> None:
+        if self._failure is not None:
+            self._failure = None
+            log.warning("The ledger can be written again.")
+        self._waiting += batch.waiting
+        for event in batch.posting.events:
+            self._loop.call_soon(self._on_event, event)
+        for run, refusal in batch.posting.refusals:
+            self._loop.call_soon(self._on_refusal, run, refusal)
+        for ask, answer in batch.answers.items():
+            future = self._answers.get(ask)
+            if future is None or future.done():
+                self._abandon(ask, answer)
+            else:
+                future.set_result(answer)
+
+    def _stalled_s(self) -> float:
+        return 0.0 if self._busy_since is None else time.monotonic() - self._busy_since
+
+    async def _watch(self) -> None:
+        """Renew the lease, and turn calls away while a commit keeps failing or hangs."""
+        renewed = time.monotonic()
+        overdue: set[Ask] = set()
+        while True:
+            await asyncio.sleep(WATCH_S)
+            now = time.monotonic()
+            if self._stalled_s() > UNWRITABLE_WAIT_S:
+                # A call that has only just come gets one more beat, in case the ledger is back.
+                for ask, answer in self._answers.items():
+                    if ask in overdue and not answer.done():
+                        answer.set_exception(UnwritableError(self.failure))
+                overdue = set(self._answers)
+                self._shed()
+            elif now - renewed >= RENEW_EVERY_S or (self._failure and self._busy_since is None):
+                renewed = now
+                self.submit(Renew(trusts_leases=now >= self._trusts_leases_from))
+
+    def _shed(self) -> None:
+        """Drop the calls that were turned away, so that a long outage does not fill the queue."""
+        orders = list(self._queue)
+        self._queue.clear()
+        self._queue.extendleft(reversed([o for o in orders if not isinstance(o, Ask) or self._wanted(o)]))
