@@ -73,6 +73,8 @@ class Refusal:
     # In the budget's unit: the least room that would have let the call go, and the most it could have cost.
     least: int = 1
     most: int | None = None
+    # It came of a usage line, so there was no call to refuse.
+    self_reported: bool = False
 
 
 def admit(bound: Bound, limits: Sequence[Limit], refuses_unbounded: bool = False) -> Grant | Wait | Refusal:

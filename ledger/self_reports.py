@@ -103,4 +103,6 @@ def _enforce(posting: Posting, account: Account, unpriced_model: str | None) -> 
             continue
         posting.record("breach", "", account, budget, balance)
         if budget.blocks:
-            posting.refusals.append((account.run, Refusal(reason, standing, unpriced_model or "")))
+            posting.refusals.append(
+                (account.run, Refusal(reason, standing, unpriced_model or "", self_reported=True))
+            )

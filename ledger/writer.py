@@ -74,7 +74,7 @@ class Writer:
         self._wake.set()
 
     async def ask(self, ask: Ask) -> Answer:
-        """Hold a call, waiting for room if need be. A hold that is returned is on disk, and must be settled."""
+        """Hold a call, waiting for room if need be. The hold is then on disk, and must be settled."""
         if self.depth >= MAX_QUEUE:
             self._abandon(ask, None)
             raise UnwritableError("Too many calls are waiting on the ledger.")

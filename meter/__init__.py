@@ -1,0 +1,1 @@
+"""Turn traffic into ledger entries. Internal: the public Python interface is `supervisor`."""

@@ -1,0 +1,256 @@
+"""The way of one call: bound it, hold it, send it, relay the reply, settle."""
+
+import asyncio
+import hashlib
+import time
+from dataclasses import dataclass, field
+
+import aiohttp
+from aiohttp import web
+
+from ledger.admission import Bound, Refusal
+from ledger.errors import UnwritableError
+from ledger.orders import Ask, Fetched, Hold, Settle
+from ledger.usage import Charge, PricedBy
+from ledger.writer import Writer
+from meter import bodies, charges
+from meter.answers import Answer, AnsweredError
+from meter.bounds import Prompt, RecentCalls, bound_of, prompt_of
+from meter.dialects import ANTHROPIC, Route
+from meter.dialects.base import Reading, Request
+from meter.documents import parse
+from meter.instruments import Instruments
+from meter.prices import Prices
+from meter.quirks import Quirks, after_overrun, after_rejection, edited, expected_quirks, own_cap
+from meter.relay import Relay
+from meter.replies import ReplyReader
+from meter.run_meter import RunMeter, Terms
+
+# Enough to halve a cap down to the least, under each of its names.
+MAX_ATTEMPTS = 16
+MAX_QUIRKS = 4_096
+_UNMETERABLE = Bound(0, None, choices=0, meterable=False)
+
+
+@dataclass
+class Shared:
+    """What all the calls of one proxy have in common."""
+
+    writer: Writer
+    prices: Prices
+    instruments: Instruments
+    session: aiohttp.ClientSession
+    recent: RecentCalls = field(default_factory=RecentCalls)
+    quirks: dict[tuple[object, ...], Quirks] = field(default_factory=dict)
+
+
+class Call:
+    def __init__(
+        self,
+        shared: Shared,
+        run: RunMeter,
+        terms: Terms,
+        http: web.BaseRequest,
+        route: Route,
+        target: tuple[str, str, str],
+    ) -> None:
+        """`target` is the path after the base URL, the query, and the token that the caller has."""
+        assert terms.upstream
+        self.relay: Relay | None = None
+        self._shared, self._run, self._terms, self._http, self._route = shared, run, terms, http, route
+        self._upstream = terms.upstream
+        self._target = target
+        self._task = asyncio.current_task()
+        # A reply that is not streamed is billed whether or not anyone waits for it.
+        self._outlives_client = False
+
+    def client_left(self) -> None:
+        if not self._outlives_client:
+            self.cut()
+
+    def cut(self) -> None:
+        if self._task:
+            self._task.cancel()
+
+    async def serve(self) -> web.StreamResponse:
+        sent, body = await bodies.receive(self._http)
+        if self._route.billing in ("free", "fetch"):
+            return await self._serve_free(sent)
+        self._run.calls_seen += 1
+        document = parse(body) if self._route.billing == "metered" else None
+        if document is None:
+            return await self._serve_unmeterable(sent)
+        request = self._route.dialect.describe(document, self._route.path)
+        prompt = prompt_of(body, document, request)
+        del document
+        return await self._serve_metered(sent, body, request, prompt)
+
+    async def _serve_metered(
+        self, sent: bytes, body: bytes, request: Request, prompt: Prompt
+    ) -> web.StreamResponse:
+        shared, terms, dialect = self._shared, self._terms, self._route.dialect
+        received_at = time.monotonic()
+        await shared.prices.prepare(terms.prices, request.model)
+        model_key = (self._upstream.base_url, dialect, request.model)
+        recent_key = (model_key, terms.account.agent, request.has_tools)
+        quirks = shared.quirks.get(model_key) or expected_quirks(
+            dialect, terms.account.provider, request.model
+        )
+
+        hold, attempts = None, 0
+        while True:
+            hold = await self._hold(request.model, *self._bound(request, prompt, recent_key, quirks), hold)
+            reader, retry, attempts = None, None, attempts + 1
+            relay = self.relay = Relay(self._http)
+            sent_at = time.monotonic()
+            try:
+                edit = edited(dialect, body, request, quirks, hold.cap)
+                reader = relay.reader = ReplyReader(dialect, edit.asked_for_usage, request.background)
+                self._outlives_client = not request.streamed
+                await self._send(relay, sent if edit.body is body else edit.body, edit.body is not body)
+                if relay.status in (400, 422) and edit.body is not body and attempts < MAX_ATTEMPTS:
+                    retry = after_rejection(quirks, request, edit, await relay.error_text())
+                if retry is None:
+                    if relay.status == 200 and edit.asked_for_usage and not quirks.takes_stream_options:
+                        quirks = quirks._replace(takes_stream_options=True)
+                    return await relay.relay(edit.asked_for_usage)
+            finally:
+                relay.close()
+                if retry is None:
+                    charge = self._settle(hold, request, prompt, relay, reader)
+                    self._learn(model_key, recent_key, quirks, request, prompt, hold, charge)
+                    self._time(received_at, sent_at, relay)
+            # The rejected attempt billed nothing. The next takes over its hold.
+            quirks, self._outlives_client = retry, False
+
+    def _bound(
+        self, request: Request, prompt: Prompt, recent_key: tuple[object, ...], quirks: Quirks
+    ) -> tuple[Bound, PricedBy | None]:
+        prices, price_list = self._shared.prices, self._terms.prices
+        quotes = [prices.quote(price_list, request.model)]
+        if request.variant:
+            quotes.append(prices.quote(price_list, request.model, variant=request.variant))
+        if "context-1m" in self._http.headers.get("anthropic-beta", ""):
+            # The model then takes more than the window that it is listed with.
+            quotes[0] = quotes[0]._replace(context_window=None)
+        input_tokens = self._shared.recent.input_bound(recent_key, prompt)
+        # Claude writes to the cache only where the request says so. Other models decide for themselves.
+        caches_on_request = self._route.dialect is ANTHROPIC or "claude" in request.model
+        return bound_of(request, prompt, input_tokens, quotes, quirks, caches_on_request), quotes[0].priced_by
+
+    async def _hold(
+        self, model: str, bound: Bound, priced_by: PricedBy | None, replaces: Hold | None
+    ) -> Hold:
+        try:
+            answer = await self._shared.writer.ask(
+                Ask(self._terms.account, model, bound, priced_by, replaces)
+            )
+        except UnwritableError:
+            raise AnsweredError(Answer.UNWRITABLE) from None
+        if isinstance(answer, Refusal):
+            raise AnsweredError(Answer[answer.reason.upper()])
+        if isinstance(answer, str):
+            raise AnsweredError(Answer.CROWDED if answer == "crowded" else Answer.UNKNOWN_KEY)
+        return answer
+
+    async def _send(self, relay: Relay, body: bytes, decoded: bool = False) -> None:
+        upstream, (path, query, token) = self._upstream, self._target
+        if self._route.billing != "free" and not self._run.accepting:
+            raise AnsweredError(Answer.STOPPING)
+        headers = upstream.headers(self._http.headers, query, token, self._route.dialect.key_header)
+        if decoded:
+            headers.popall("Content-Encoding", None)
+        try:
+            await relay.send(self._shared.session, upstream, upstream.url(path, query, token), headers, body)
+        except AnsweredError as error:
+            if self._route.billing != "free":
+                self._run.note(f"{error.answer.value[2]} ({upstream.base.origin()}: {relay.failure})")
+            raise
+
+    def _settle(
+        self, hold: Hold, request: Request, prompt: Prompt, relay: Relay, reader: ReplyReader | None
+    ) -> Charge:
+        reference = None
+        if reader is None or not relay.sent:
+            charge = Charge(hold.model, 502 if relay.failure else None, "none", "error")
+        elif request.background and reader.reading.unfinished and reader.reading.response_id:
+            charge, reference = charges.pending_charge(hold, relay.status), self._reference(reader.reading)
+        else:
+            charge = charges.charge_for(
+                hold,
+                prompt,
+                reader,
+                relay.status,
+                relay.whole,
+                lambda reading: self._shared.prices.cost(
+                    self._terms.prices, reading, hold.model, hold.at_ms / 1000
+                ),
+            )
+            if relay.status is None and relay.failure:
+                charge = charge._replace(status=502)
+        self._shared.writer.submit(Settle(hold, charge, reference))
+        return charge
+
+    def _learn(
+        self,
+        model_key: tuple[object, ...],
+        recent_key: tuple[object, ...],
+        quirks: Quirks,
+        request: Request,
+        prompt: Prompt,
+        hold: Hold,
+        charge: Charge,
+    ) -> None:
+        shared = self._shared
+        self._run.last_status = charge.status
+        if charge.basis == "provider":
+            self._run.last_model = hold.model
+            if not request.unbounded and charge.usage.input_tokens:
+                shared.recent.add(recent_key, prompt, charge.usage.input_tokens)
+                cap = hold.cap or own_cap(request, quirks)
+                # A provider may count a token or two of framing beyond the cap that it obeyed.
+                if cap and charge.usage.output_tokens > (cap + 16) * request.choices:
+                    quirks = after_overrun(quirks, request)
+        if charge.status == 200:
+            if len(shared.quirks) >= MAX_QUIRKS:
+                shared.quirks.clear()
+            shared.quirks[model_key] = quirks
+
+    def _time(self, received_at: float, sent_at: float, relay: Relay) -> None:
+        instruments = self._shared.instruments
+        instruments.overhead.observe(sent_at - received_at)
+        if relay.first_byte_at is not None:
+            instruments.first_byte.observe(relay.first_byte_at - sent_at)
+            instruments.upstream.observe(time.monotonic() - sent_at)
+
+    async def _serve_unmeterable(self, sent: bytes) -> web.StreamResponse:
+        hold = await self._hold("", _UNMETERABLE, None, None)
+        relay = self.relay = Relay(self._http)
+        try:
+            await self._send(relay, sent)
+            return await relay.relay()
+        finally:
+            relay.close()
+            self._shared.writer.submit(
+                Settle(hold, charges.unmetered_charge(hold, relay.status if relay.sent else 502))
+            )
+
+    async def _serve_free(self, sent: bytes) -> web.StreamResponse:
+        shared, reader = self._shared, None
+        if self._route.billing == "fetch":
+            await shared.prices.prepare(self._terms.prices, "")
+            reader = ReplyReader(self._route.dialect)
+        relay = self.relay = Relay(self._http, reader)
+        try:
+            await self._send(relay, sent)
+            return await relay.relay()
+        finally:
+            relay.close()
+            if reader and (reading := reader.reading).final and reading.response_id:
+                cost = shared.prices.cost(self._terms.prices, reading, "", reading.created_s or time.time())
+                charge = Charge(reading.model, relay.status, "provider", "ok", reading.usage, *cost)
+                shared.writer.submit(Fetched(self._reference(reading), charge))
+
+    def _reference(self, reading: Reading) -> str:
+        # An id opens a stored response to anyone with the key, so only its digest is kept.
+        return hashlib.sha256(f"{self._terms.account.provider} {reading.response_id}".encode()).hexdigest()

@@ -1,0 +1,75 @@
+"""OpenAI chat completions, with its vendors' variants, and the legacy completions before it."""
+
+from meter.dialects.base import Dialect, Reading, Request, exactly, variant_of, with_fields
+from meter.dialects.content import caps_in, note_blocks, note_tools
+from meter.dialects.openai_usage import read_usage
+from meter.documents import Document, count, name, parse, part, parts
+
+_SERVER_TOOL_FIELDS = ("web_search_options", "search_parameters", "plugins", "data_sources")
+
+
+class Chat(Dialect):
+    cap_fields: tuple[str, ...] = ("max_tokens", "max_completion_tokens")
+    ends_on_total = True
+
+    def describe(self, document: Document, path: str) -> Request:
+        get = document.get
+        request = Request(name(get("model")) or deployment_in(path), get("stream") is True)
+        request.caps = caps_in(document, self.cap_fields)
+        request.choices = count(get("n")) or 1
+        request.omits_usage = (
+            request.streamed and part(get("stream_options")).get("include_usage") is not True
+        )
+        request.variant = variant_of("service_tier", get("service_tier"))
+        note_blocks(request, get("messages"))
+        note_tools(request, get("tools"), ("function", "custom"))
+        if request.model.endswith(":online") or any(
+            get(field) not in (None, []) for field in _SERVER_TOOL_FIELDS
+        ):
+            request.unbounded = request.runs_server_tools = True
+        # Other models may answer instead; a prediction is billed as output whether it is used or not.
+        if get("models") or get("prediction"):
+            request.unbounded = True
+        if get("audio"):
+            request.unbounded = request.has_media = True
+        return request
+
+    def read(self, reading: Reading, document: Document) -> None:
+        usage = part(document.get("usage") or part(document.get("x_groq")).get("usage"))
+        choices = document.get("choices")
+        if not usage and choices:
+            usage = next((part(choice["usage"]) for choice in parts(choices) if choice.get("usage")), {})
+        if usage and read_usage(reading, usage):
+            reading.model = name(document.get("model")) or reading.model
+            reading.variant = variant_of("service_tier", document.get("service_tier"))
+            reading.final = not choices or any(choice.get("finish_reason") for choice in parts(choices))
+
+
+class Completions(Chat):
+    cap_fields = ("max_tokens",)
+
+    def describe(self, document: Document, path: str) -> Request:
+        request = super().describe(document, path)
+        request.inputs = inputs_in(document.get("prompt"))
+        request.choices = max(request.choices, count(document.get("best_of"))) * request.inputs
+        return request
+
+
+def asking_for_usage(body: bytes) -> bytes:
+    options = part(exactly(body).get("stream_options")) if b'"stream_options"' in body else {}
+    return with_fields(body, {"stream_options": options | {"include_usage": True}})
+
+
+def is_usage_only(data: bytes) -> bool:
+    document = parse(data) or {}
+    return bool(document.get("usage")) and not document.get("choices") and "error" not in document
+
+
+def deployment_in(path: str) -> str:
+    """Azure names the model in the path."""
+    return name(path.partition("/deployments/")[2].partition("/")[0])
+
+
+def inputs_in(value: object) -> int:
+    """A list is a batch of inputs, unless it is one input's token numbers."""
+    return len(value) if type(value) is list and value and type(value[0]) is not int else 1

@@ -1,0 +1,16 @@
+"""OpenAI embeddings."""
+
+from meter.dialects.base import Dialect, Reading, Request
+from meter.dialects.chat import deployment_in, inputs_in
+from meter.dialects.openai_usage import read_usage
+from meter.documents import Document, name, part
+
+
+class Embeddings(Dialect):
+    def describe(self, document: Document, path: str) -> Request:
+        model = name(document.get("model")) or deployment_in(path)
+        return Request(model, choices=0, inputs=inputs_in(document.get("input")))
+
+    def read(self, reading: Reading, document: Document) -> None:
+        reading.model = name(document.get("model"))
+        reading.final = read_usage(reading, part(document.get("usage")))

@@ -1,0 +1,102 @@
+"""Read usage from a reply as it passes, whether it is a document, an event stream or a streamed array."""
+
+import re
+
+from meter.dialects.base import Dialect, Reading
+from meter.dialects.chat import is_usage_only
+from meter.documents import parse
+from meter.json_array import ArrayFramer
+from meter.sse import EventFramer, events_with
+
+MAX_DOCUMENT_BYTES = 128 * 2**20
+# A stream's text is measured only if an estimate is needed, or this much of it has built up.
+BACKLOG_BYTES = 48 * 2**10
+BYTES_PER_TOKEN = 3
+
+_TEXT = re.compile(
+    rb'"(?:content|text|delta|thinking|reasoning|reasoning_content|arguments|partial_json|refusal)"'
+    rb' ?: ?"((?:[^"\\]++|\\.)++)'
+)
+_ERROR = re.compile(rb'"error"\s*:\s*[{"]')
+_ANY_RESPONSE = re.compile(rb'"response"\s*:\s*\{')
+_LEADING = b" \t\r\n\xef\xbb\xbf"
+
+
+class ReplyReader:
+    """With `hides_usage`, the usage-only event of a chat stream is left out of what is passed on."""
+
+    def __init__(self, dialect: Dialect, hides_usage: bool = False, background: bool = False) -> None:
+        self.reading = Reading()
+        self._dialect = dialect
+        self._hides_usage = hides_usage
+        # A background response must be known by its id even if the stream is cut before any usage.
+        self._marker = _ANY_RESPONSE if background else dialect.marker
+        self._events: EventFramer | None = None
+        self._array: ArrayFramer | None = None
+        self._is_document = False
+        self._backlog: list[bytes] = []
+        self._backlog_bytes = 0
+        self._text_tokens = 0
+
+    def feed(self, chunk: bytes) -> bytes:
+        """Take the next bytes of the reply. Gives those to pass on."""
+        if self._events:
+            block = self._scan(self._events.feed(chunk))
+            return block if self._hides_usage else chunk
+        if self._is_document:
+            self._keep(chunk, MAX_DOCUMENT_BYTES)
+        elif self._array:
+            for item in self._array.feed(chunk):
+                self._keep(item, BACKLOG_BYTES)
+                self._read(item)
+        elif first := chunk.lstrip(_LEADING)[:1]:
+            # Content types are often wrong, and the first byte never is.
+            if first not in b"{[":
+                self._events = EventFramer()
+                return self.feed(chunk)
+            self._is_document = first == b"{"
+            self._array = None if self._is_document else ArrayFramer()
+            self.feed(chunk.lstrip(_LEADING))
+        return chunk
+
+    def finish(self, whole: bool) -> bytes:
+        """The reply has ended, `whole` or cut short. Gives any bytes that are still to be passed on."""
+        reading, rest = self.reading, b""
+        if self._events:
+            rest = self._scan(self._events.finish())
+        if self._is_document:
+            self._read(b"".join(self._backlog))
+            reading.final = bool(reading.passes)
+        elif whole and reading.passes and not reading.final and self._dialect.ends_on_total:
+            reading.final = not any(map(_ERROR.search, self._backlog[-3:]))
+        return rest if self._hides_usage else b""
+
+    def estimated_output_tokens(self) -> int:
+        """One token for each piece of text, and one more for every three bytes of it."""
+        texts = _TEXT.findall(b"".join(self._backlog))
+        return self._text_tokens + len(texts) - (-sum(map(len, texts)) // BYTES_PER_TOKEN)
+
+    def _scan(self, block: bytes) -> bytes:
+        if not block:
+            return block
+        self._keep(block, BACKLOG_BYTES)
+        if not self._marker.search(block):
+            return block
+        kept, passed = [], 0
+        for start, end, data in events_with(self._marker, block):
+            self._read(data)
+            if self._hides_usage and is_usage_only(data):
+                kept.append(block[passed:start])
+                passed = end
+        return b"".join((*kept, block[passed:])) if kept else block
+
+    def _read(self, data: bytes) -> None:
+        if document := parse(data):
+            self._dialect.read(self.reading, document)
+
+    def _keep(self, data: bytes, limit: int) -> None:
+        if self._backlog_bytes > limit:
+            self._text_tokens = self.estimated_output_tokens()
+            self._backlog, self._backlog_bytes = [], 0
+        self._backlog.append(data)
+        self._backlog_bytes += len(data)

@@ -1,0 +1,123 @@
+"""Where a run's calls go, and how a request is addressed and signed on its way there."""
+
+import ipaddress
+import re
+import urllib.request
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from functools import cached_property
+from urllib.parse import quote, unquote
+
+from multidict import CIMultiDict, MultiMapping
+from yarl import URL
+
+KEY_HEADERS = ("Authorization", "x-api-key", "api-key", "x-goog-api-key")
+_HOP_BY_HOP = frozenset(
+    {"connection", "keep-alive", "te", "trailer", "transfer-encoding", "upgrade"}
+    | {"proxy-authenticate", "proxy-authorization", "proxy-connection"}
+)
+# The client session writes these itself.
+_OURS = ("Host", "Content-Length", "Expect")
+_VERSION = re.compile(r"/v1(?:beta1?)?$")
+_CLIMBS = re.compile(r"(?:^|[/\\])\.\.(?:[/\\;]|$)")
+
+
+@dataclass(frozen=True)
+class Upstream:
+    """`key_header` is where its key goes when a call has no credential to swap; else the dialect decides."""
+
+    base_url: str
+    key: str | None = field(default=None, repr=False)
+    key_header: str | None = None
+
+    @cached_property
+    def base(self) -> URL:
+        return URL(self.base_url)
+
+    @cached_property
+    def _prefix(self) -> tuple[str, str]:
+        """All before a call's own path, and the API version that it ends in."""
+        path = self.base.raw_path.rstrip("/")
+        version = _VERSION.search(path)
+        return f"{self.base.origin()}{path}", version[0] if version else ""
+
+    @cached_property
+    def proxy(self) -> URL | None:
+        """The forward proxy that HTTPS_PROXY, HTTP_PROXY and NO_PROXY choose."""
+        base, proxies = self.base, urllib.request.getproxies()
+        chosen = proxies.get(base.scheme)
+        if not chosen or (base.scheme == "http" and is_loopback(base.host or "")):
+            return None
+        if urllib.request.proxy_bypass(f"{base.host}:{base.port}"):
+            return None
+        return URL(chosen if "://" in chosen else f"http://{chosen}")
+
+    def url(self, path: str, query: str, token: str) -> URL:
+        """`path` is empty or starts with a slash, so it cannot change the host."""
+        prefix, version = self._prefix
+        if version and f"{path}/".startswith(f"{version}/"):
+            path = path[len(version) :]
+        if query or self.base.raw_query_string:
+            pairs = [pair for pair in query.split("&") if pair != f"key={token}" or self.key] if query else []
+            pairs = [
+                f"key={quote(self.key or '', safe='')}" if pair == f"key={token}" else pair for pair in pairs
+            ]
+            names = {pair.partition("=")[0] for pair in pairs}
+            pairs += [
+                pair
+                for pair in self.base.raw_query_string.split("&")
+                if pair and pair.partition("=")[0] not in names
+            ]
+            path += f"?{'&'.join(pairs)}" if pairs else ""
+        return URL(prefix + path, encoded=True)
+
+    def headers(
+        self, received: MultiMapping[str], query: str, token: str, usual_header: str
+    ) -> CIMultiDict[str]:
+        """The request's headers, with our key for the run token. A credential of the agent's own stays."""
+        headers = end_to_end(received)
+        for name in _OURS:
+            headers.popall(name, None)
+        signed = query.startswith("key=") or "&key=" in query
+        for name in KEY_HEADERS:
+            if name not in headers:
+                continue
+            for value in headers.popall(name):
+                if token not in value:
+                    headers.add(name, value)
+                    signed = signed or value.strip().lower() not in ("", "bearer")
+                elif self.key:
+                    headers.add(name, value.replace(token, self.key))
+                    signed = True
+        if self.key and not signed:
+            name = self.key_header or usual_header
+            headers[name] = f"Bearer {self.key}" if name == "Authorization" else self.key
+        return headers
+
+
+def end_to_end(received: MultiMapping[str]) -> CIMultiDict[str]:
+    """Headers without those that are about one connection. Repeated ones stay repeated."""
+    headers = CIMultiDict(received)
+    for listed in received.getall("Connection", ()):
+        for name in listed.split(","):
+            headers.popall(name.strip(), None)
+    for name in _HOP_BY_HOP:
+        headers.popall(name, None)
+    return headers
+
+
+def presented_key(headers: Mapping[str, str], query: Mapping[str, str], prefix: str) -> str | None:
+    values = (*(headers.get(name, "").rpartition(" ")[2] for name in KEY_HEADERS), query.get("key", ""))
+    return next((value for value in values if value.startswith(prefix)), None)
+
+
+def climbs(path: str) -> bool:
+    """Whether a server could take a path to lead out of the upstream's base."""
+    return (".." in path or "%" in path) and bool(_CLIMBS.search(unquote(unquote(path))))
+
+
+def is_loopback(host: str) -> bool:
+    try:
+        return ipaddress.ip_address(host.strip("[]")).is_loopback
+    except ValueError:
+        return host.lower() == "localhost"

@@ -1,0 +1,1 @@
+"""Run agents under a budget."""
