@@ -3,7 +3,7 @@
 from collections.abc import Collection, Iterator
 from typing import Any, NamedTuple
 
-from sqlalchemy import BigInteger, ColumnElement, Connection, Table, cast, func, select
+from sqlalchemy import BigInteger, ColumnElement, Connection, Table, cast, func, literal_column, select
 
 from ledger import schema
 from ledger.budgets import Balance, shared_scopes
@@ -37,8 +37,9 @@ def summed(table: Table) -> list[ColumnElement[int]]:
     return [cast(func.coalesce(func.sum(table.c[name]), 0), BigInteger) for name in Sums._fields]
 
 
-def quarter_of(at_ms: ColumnElement[int]) -> ColumnElement[int]:
-    return (at_ms - at_ms % QUARTER_MS).label("quarter")
+def start_of(at_ms: ColumnElement[int], grain_ms: int) -> ColumnElement[int]:
+    # Spelt out: PostgreSQL does not see that two parameters, in SELECT and GROUP BY, are the same.
+    return (at_ms - at_ms % literal_column(str(grain_ms), BigInteger)).label("start_ms")
 
 
 def series_columns() -> list[ColumnElement[Any]]:
@@ -72,7 +73,7 @@ def slices(
         if by_run:
             keys.append(table.c.run)
         if grain_ms:
-            keys.append(quarter_of(time) if grain is None else time)
+            keys.append(start_of(time, QUARTER_MS) if grain is None else time)
         query = select(*keys, *summed(table)).group_by(*keys)
         if piece != FOREVER:
             query = query.where(time >= piece.start_ms, time < piece.end_ms)

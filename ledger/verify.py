@@ -13,7 +13,7 @@ from sqlalchemy import BigInteger, ColumnElement, Connection, cast, func, litera
 from ledger import schema
 from ledger.books import Books
 from ledger.budgets import Balance, shared_scopes
-from ledger.rollups import ALL_TIME, series_columns, summed
+from ledger.rollups import ALL_TIME, series_columns, start_of, summed
 from ledger.statements import upsert
 from ledger.usage import Series, Sums
 from ledger.windows import DAY_MS, FOREVER, QUARTER_MS, timestamp_text
@@ -106,7 +106,7 @@ def _rollup_differences(
 ) -> Iterator[Difference]:
     entries, rollups, names = schema.entries, schema.rollups, Sums._fields
     run = (entries.c.run if by_run else literal("")).label("run")
-    start = (entries.c.at_ms - entries.c.at_ms % grain_ms if grain_ms else literal(0)).label("start_ms")
+    start = start_of(entries.c.at_ms, grain_ms) if grain_ms else literal(0).label("start_ms")
     keys = [entries.c.series, *([run] if by_run else []), *([start] if grain_ms else [])]
     zeros = [literal(0) for _ in names]
     truth = select(run, start, entries.c.series, *summed(entries), *zeros).where(*of_entries).group_by(*keys)

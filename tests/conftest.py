@@ -1,0 +1,40 @@
+"""Fixtures for every test: a clean environment, and a ledger on each database."""
+
+import os
+
+import pytest
+
+from tests import postgres
+
+
+@pytest.fixture(autouse=True)
+def clean_environment(monkeypatch, tmp_path_factory):
+    """No test may reach the developer's ledger, keys or proxies."""
+    for name in list(os.environ):
+        if name == "TALLYGATE_DATABASE_URL" or name.upper().endswith(("_API_KEY", "_PROXY")):
+            monkeypatch.delenv(name)
+    monkeypatch.setenv("TALLYGATE_HOME", str(tmp_path_factory.mktemp("home")))
+
+
+@pytest.fixture(scope="session")
+def postgres_cluster():
+    if reason := postgres.missing():
+        if os.environ.get("TALLYGATE_REQUIRE"):
+            pytest.fail(f"{reason}, and TALLYGATE_REQUIRE forbids skipping", pytrace=False)
+        pytest.skip(reason)
+    with postgres.Cluster(fsync=False) as cluster:
+        yield cluster
+
+
+@pytest.fixture
+def postgres_url(postgres_cluster):
+    """The URL of an empty database."""
+    url = postgres_cluster.create_database()
+    yield url
+    postgres_cluster.drop_database(url)
+
+
+@pytest.fixture(params=["sqlite", "postgres"])
+def ledger_address(request, tmp_path):
+    """Where a new ledger can be opened: a Path, then a URL."""
+    return tmp_path / "ledger.db" if request.param == "sqlite" else request.getfixturevalue("postgres_url")
