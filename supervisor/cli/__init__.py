@@ -1,0 +1,98 @@
+"""The `tallygate` command. A subcommand's module is imported only when it runs, to keep start-up quick."""
+
+import importlib
+import os
+import sys
+
+import click
+
+from ledger.errors import TallygateError
+from supervisor.cli.output import note
+
+INTERRUPTED = 130
+# Each command has a module of its name, and this line in the help.
+COMMANDS = {
+    "demo": "See a budget stop a stand-in agent. Needs no key.",
+    "run": "Run one task in a fresh ACP agent.",
+    "wrap": "Stand between an editor and an ACP agent.",
+    "exec": "Meter any program.",
+    "doctor": "Check an agent against a stand-in model.",
+    "agent": "Register, start and prompt long-running agents.",
+    "job": "List, wait for and cancel background runs.",
+    "serve": "Run the host: the proxy, /metrics and /healthz.",
+    "key": "Issue keys for clients that Tallygate does not start.",
+    "budget": "Set, list and remove stored budgets.",
+    "prices": "Show, set and update model prices.",
+    "secret": "Store values for secret:NAME.",
+    "settings": "List every setting.",
+    "report": "Show billed usage.",
+    "calls": "List single model calls.",
+    "reconcile": "Compare what the proxy saw with what agents reported.",
+    "top": "Watch agents, spend and budgets live.",
+    "adjust": "Correct the charge for a call.",
+    "verify": "Recompute every balance from the entries.",
+    "backup": "Copy a live SQLite ledger.",
+}
+
+
+class _Commands(click.Group):
+    def list_commands(self, ctx: click.Context) -> list[str]:
+        return list(COMMANDS)
+
+    def get_command(self, ctx: click.Context, cmd_name: str) -> click.Command | None:
+        if cmd_name not in COMMANDS:
+            return None
+        command: click.Command = importlib.import_module(f"{__name__}.{cmd_name}").command
+        return command
+
+    def format_commands(self, ctx: click.Context, formatter: click.HelpFormatter) -> None:
+        with formatter.section("Commands"):
+            formatter.write_dl(list(COMMANDS.items()))
+
+
+@click.group(cls=_Commands, context_settings={"help_option_names": ["-h", "--help"]})
+@click.version_option(package_name="tallygate", message="tallygate %(version)s")
+def cli() -> None:
+    """Run coding agents under a budget that they cannot pass.
+
+    \b
+      tallygate run --budget '$2' --allow -p "fix the failing test" -- opencode acp
+    """
+
+
+def main() -> None:
+    for stream in (sys.stdout, sys.stderr):
+        if hasattr(stream, "reconfigure"):
+            stream.reconfigure(errors="replace")
+    code = _exit_code()
+    try:
+        sys.stdout.flush()
+    except BrokenPipeError:
+        # The reader has all that it wants. Keep the interpreter from trying again as it exits.
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+    sys.exit(code)
+
+
+def _exit_code() -> int:
+    try:
+        return cli.main(prog_name="tallygate", standalone_mode=False) or 0
+    except click.ClickException as error:
+        error.show()
+        return error.exit_code
+    except (click.Abort, KeyboardInterrupt):
+        return INTERRUPTED
+    except TallygateError as error:
+        note(f"Error: {error}")
+        return error.exit_code
+    except OSError as error:
+        note(f"Error: {error.strerror or error}{f': {error.filename}' if error.filename else ''}")
+        return 1
+    except Exception as error:
+        from sqlalchemy.exc import DBAPIError
+
+        from ledger.database import cause_of
+
+        if not isinstance(error, DBAPIError):
+            raise
+        note(f"Error: the ledger cannot be used: {cause_of(error)}")
+        return 1

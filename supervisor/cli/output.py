@@ -1,0 +1,38 @@
+"""Write results to stdout and notes to stderr. Text from outside never reaches a terminal as a command."""
+
+import json
+import re
+import sys
+from collections.abc import Iterable, Mapping
+from typing import Any
+
+SCHEMA_VERSION = 1
+UNKNOWN = "—"
+_CONTROLS = re.compile("[\x00-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069]")
+
+
+def printable(text: str) -> str:
+    """Text with its control characters, but for tabs and newlines, spelt out."""
+    return _CONTROLS.sub(lambda found: found[0].encode("unicode_escape").decode(), text.replace("\r\n", "\n"))
+
+
+def say(text: str, end: str = "\n") -> None:
+    """A pipe gets the text exactly as it is."""
+    sys.stdout.write((printable(text) if sys.stdout.isatty() else text) + end)
+
+
+def note(text: str) -> None:
+    try:
+        print(printable(text), file=sys.stderr, flush=True)
+    except OSError:
+        # Nobody is listening, which is no reason to abandon a run.
+        return
+
+
+def say_json(document: Mapping[str, Any]) -> None:
+    print(json.dumps({"schema_version": SCHEMA_VERSION, **document}, indent=2))
+
+
+def say_json_lines(documents: Iterable[Mapping[str, Any]]) -> None:
+    for document in documents:
+        sys.stdout.write(json.dumps(document) + "\n")

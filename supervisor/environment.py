@@ -1,0 +1,46 @@
+"""The environment that an agent inherits: ours, without anything that looks like a credential."""
+
+import re
+from collections.abc import Collection, Mapping
+from pathlib import Path
+
+_CREDENTIAL_NAME = re.compile(
+    r"KEYS?(?:_|$)|TOKEN(?:_|$)|SECRET|PASSW(?:OR)?D|PASSPHRASE|CREDENTIAL|CONNECTION_STRING|_PWD$"
+    r"|(?:^|_)(?:PASS|PAT|AUTH|AUTHORIZATION|BEARER|JWT|COOKIE|DSN)(?:_|$)|^TALLYGATE_DATABASE_URL$",
+    re.IGNORECASE,
+)
+_URL_WITH_PASSWORD = re.compile(r"://[^/\s:@]*:[^/\s]+@|[?&; ]password=", re.IGNORECASE)
+# A shorter secret is only looked for as a whole value: it could be part of anything.
+_MIN_SOUGHT_CHARACTERS = 8
+_XDG = {
+    "XDG_CONFIG_HOME": ".config",
+    "XDG_DATA_HOME": ".local/share",
+    "XDG_STATE_HOME": ".local/state",
+    "XDG_CACHE_HOME": ".cache",
+}
+
+
+def inherited(environment: Mapping[str, str], held: Collection[str]) -> dict[str, str]:
+    """`held` are keys and secrets, which are removed under whatever name."""
+    return {
+        name: value
+        for name, value in environment.items()
+        if not _CREDENTIAL_NAME.search(name)
+        and not _URL_WITH_PASSWORD.search(value)
+        and not any(
+            key in value if len(key) >= _MIN_SOUGHT_CHARACTERS else key == value.strip() for key in held
+        )
+    }
+
+
+def direct_to_loopback(environment: Mapping[str, str]) -> dict[str, str]:
+    """Variables that keep an agent from sending its calls, and its token, to a forward proxy."""
+    if not any(name.lower() in ("http_proxy", "https_proxy", "all_proxy") for name in environment):
+        return {}
+    listed = environment.get("no_proxy") or environment.get("NO_PROXY") or ""
+    hosts = listed if listed == "*" else f"{listed},127.0.0.1,localhost".lstrip(",")
+    return {"NO_PROXY": hosts, "no_proxy": hosts}
+
+
+def isolated(home: Path) -> dict[str, str]:
+    return {"HOME": str(home), **{name: str(home / folder) for name, folder in _XDG.items()}}

@@ -1,0 +1,108 @@
+"""Know a process by more than its pid, and find and signal all that an agent has started."""
+
+import os
+import signal
+import socket
+import sys
+import uuid
+from contextlib import suppress
+from functools import cache
+from pathlib import Path
+
+import psutil
+
+# Every process of a run inherits this variable, with the run's id. It finds those that lost their parent.
+MARKER = "TALLYGATE_RUN"
+_GONE = (psutil.Error, ProcessLookupError, PermissionError)
+
+
+@cache
+def machine() -> str:
+    """The same for two processes only if each can see whether the other is alive."""
+    if sys.platform == "linux":
+        boot = Path("/proc/sys/kernel/random/boot_id").read_text().strip()
+        return f"{socket.gethostname()} {boot} {os.readlink('/proc/self/ns/pid')}"
+    return f"{socket.gethostname()} {uuid.getnode():x}"
+
+
+def _started(process: psutil.Process) -> float:
+    # Linux counts from boot, so a start time in seconds since 1970 moves whenever the clock is set.
+    return process.create_time() - (psutil.boot_time() if sys.platform == "linux" else 0)
+
+
+def identity(pid: int | None = None) -> str:
+    """A pid and its start time."""
+    process = psutil.Process(pid)
+    return f"{process.pid} {_started(process):.2f}"
+
+
+def find(known: str) -> psutil.Process | None:
+    pid, _, started = known.partition(" ")
+    with suppress(*_GONE):
+        process = psutil.Process(int(pid))
+        if abs(_started(process) - float(started)) < 0.015 and _is_running(process):
+            return process
+    return None
+
+
+def is_alive(known: str) -> bool:
+    return find(known) is not None
+
+
+def _is_running(process: psutil.Process) -> bool:
+    try:
+        return process.is_running() and process.status() != psutil.STATUS_ZOMBIE
+    except psutil.Error:
+        return False
+
+
+class Tree:
+    """A run's processes, in any group or session. The methods block, so call them off the event loop."""
+
+    def __init__(self, root: str, run: str) -> None:
+        self._root, self._run = root, run
+        self._members: set[psutil.Process] = set(filter(None, [find(root)]))
+        self._sessions = {int(root.partition(" ")[0])} if self._members else set()
+
+    def scan(self) -> set[psutil.Process]:
+        """Those alive now: children of members, processes in members' sessions, and those with the marker."""
+        born = float(self._root.partition(" ")[2]) - 0.015
+        members, candidates = set(self.alive()), {}
+        for pid in psutil.pids():
+            with suppress(*_GONE):
+                process = psutil.Process(pid)
+                if _started(process) >= born and pid != os.getpid() and _is_running(process):
+                    candidates[process] = (process.ppid(), os.getsid(pid))
+                    if process not in members and process.environ().get(MARKER) == self._run:
+                        members.add(process)
+        # A session's id is free for reuse once it is empty, so one whose leader is a stranger is not ours.
+        leaders = {process.pid for process in candidates.keys() - members}
+        sessions = self._sessions - leaders
+        while True:
+            pids = {member.pid for member in members}
+            found = {
+                each
+                for each, (parent, session) in candidates.items()
+                if parent in pids or session in sessions | pids
+            }
+            if found <= members:
+                break
+            members |= found
+        self._members = members
+        self._sessions = {candidates[each][1] for each in members & candidates.keys()} & (sessions | pids)
+        return members
+
+    def alive(self) -> list[psutil.Process]:
+        return [process for process in self._members if _is_running(process)]
+
+    def send(self, number: signal.Signals) -> None:
+        """A member may fork as it is signalled, so SIGSTOP and SIGKILL are sent until no new one turns up."""
+        signalled: set[psutil.Process] = set()
+        for _ in range(10 if number in (signal.SIGSTOP, signal.SIGKILL) else 1):
+            fresh = self.scan() - signalled
+            if not fresh:
+                return
+            for process in fresh:
+                with suppress(*_GONE):
+                    process.send_signal(number)
+            signalled |= fresh

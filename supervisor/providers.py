@@ -1,0 +1,85 @@
+"""The providers whose hosts we know: which variable holds each one's key, and how its SDK is pointed."""
+
+from collections.abc import Mapping
+from fnmatch import fnmatchcase
+from typing import Literal, NamedTuple
+from urllib.parse import urlsplit
+
+Api = Literal["openai", "anthropic", "gemini"]
+
+
+class Provider(NamedTuple):
+    """`hosts` may have wildcards. `openai_path` leads from the host's root to its OpenAI-style routes."""
+
+    id: str
+    hosts: tuple[str, ...]
+    key_variables: tuple[str, ...]
+    openai_path: str = "/v1"
+    api: Api = "openai"
+    url_variable: str | None = None
+    key_header: str | None = None
+
+    @property
+    def base_url(self) -> str:
+        return f"https://{self.hosts[0]}{self.openai_path if self.api == 'openai' else ''}"
+
+
+PROVIDERS = {
+    provider.id: provider
+    for provider in (
+        Provider("openai", ("api.openai.com", "*.api.openai.com"), ("OPENAI_API_KEY",)),
+        Provider("anthropic", ("api.anthropic.com",), ("ANTHROPIC_API_KEY",), api="anthropic", key_header="x-api-key"),
+        Provider("google", ("generativelanguage.googleapis.com",), ("GEMINI_API_KEY", "GOOGLE_API_KEY"), "/v1beta/openai", "gemini"),
+        Provider("azure", ("*.openai.azure.com", "*.cognitiveservices.azure.com", "*.services.ai.azure.com"), ("AZURE_OPENAI_API_KEY",), "/openai/v1", url_variable="AZURE_OPENAI_ENDPOINT", key_header="api-key"),
+        Provider("openrouter", ("openrouter.ai",), ("OPENROUTER_API_KEY",), "/api/v1", url_variable="OPENROUTER_BASE_URL"),
+        Provider("groq", ("api.groq.com",), ("GROQ_API_KEY",), "/openai/v1"),
+        Provider("deepseek", ("api.deepseek.com",), ("DEEPSEEK_API_KEY",), "", url_variable="DEEPSEEK_BASE_URL"),
+        Provider("mistral", ("api.mistral.ai",), ("MISTRAL_API_KEY",)),
+        Provider("x-ai", ("api.x.ai",), ("XAI_API_KEY",)),
+        Provider("cerebras", ("api.cerebras.ai",), ("CEREBRAS_API_KEY",), url_variable="CEREBRAS_BASE_URL"),
+        Provider("together", ("api.together.xyz",), ("TOGETHER_API_KEY",), url_variable="TOGETHER_BASE_URL"),
+        Provider("fireworks", ("api.fireworks.ai",), ("FIREWORKS_API_KEY",), "/inference/v1"),
+    )
+}  # fmt: skip
+_OLLAMA_PORT = 11434
+_VARIABLES: dict[Api, tuple[str, str]] = {
+    "openai": ("OPENAI_BASE_URL", "OPENAI_API_KEY"),
+    "anthropic": ("ANTHROPIC_BASE_URL", "ANTHROPIC_API_KEY"),
+    "gemini": ("GOOGLE_GEMINI_BASE_URL", "GEMINI_API_KEY"),
+}
+
+
+def provider_at(base_url: str) -> Provider | None:
+    """Only over https, so that a key that the user did not name is never sent in the clear."""
+    parts = urlsplit(base_url)
+    for provider in PROVIDERS.values():
+        if parts.scheme == "https" and any(
+            fnmatchcase(parts.hostname or "", host) for host in provider.hosts
+        ):
+            return provider
+    return None
+
+
+def provider_name(base_url: str) -> str:
+    """What reports call an upstream."""
+    parts = urlsplit(base_url)
+    if provider := provider_at(base_url):
+        return provider.id
+    return "ollama" if parts.port == _OLLAMA_PORT else parts.hostname or ""
+
+
+def routing_variables(base_url: str, proxy_url: str, token: str, api: Api | None) -> Mapping[str, str]:
+    """What points SDKs at the proxy. An unknown host may speak any API, unless `api` says which."""
+    provider = provider_at(base_url)
+    apis = [api] if api else [provider.api] if provider else list(_VARIABLES)
+    variables = {}
+    for url_variable, key_variable in (_VARIABLES[each] for each in ("openai", *apis)):
+        variables |= {url_variable: proxy_url, key_variable: token}
+    if provider:
+        if not urlsplit(base_url).path:
+            variables["OPENAI_BASE_URL"] += provider.openai_path
+        # A key variable whose SDK we cannot point at the proxy would only send the token to the provider.
+        if provider.url_variable:
+            url = proxy_url if provider.id == "azure" else variables["OPENAI_BASE_URL"]
+            variables |= {provider.url_variable: url, provider.key_variables[0]: token}
+    return variables

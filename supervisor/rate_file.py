@@ -1,0 +1,38 @@
+"""The rates that a user has stored for single models."""
+
+from dataclasses import asdict, fields
+from pathlib import Path
+
+from ledger.errors import InvalidError
+from meter.rates import OwnRates
+from supervisor import toml_files, values
+
+_KINDS = [field.name for field in fields(OwnRates)]
+
+
+def read_rates(path: Path) -> dict[str, OwnRates]:
+    """By lower-case model name."""
+    models: dict[str, dict[str, str]] = {}
+    for key, text in toml_files.read_values(path).items():
+        model, _, kind = key.strip().lower().rpartition(".")
+        if not model or kind not in _KINDS:
+            raise InvalidError(
+                f"{path}: {key!r} must be a model's name, a dot, and one of {', '.join(_KINDS)}."
+            )
+        models.setdefault(model, {})[kind] = text
+    try:
+        return {
+            model: OwnRates(**{k: values.rate(t) for k, t in texts.items()})
+            for model, texts in models.items()
+        }
+    except InvalidError as error:
+        raise InvalidError(f"{path}: {error}") from None
+
+
+def write_rates(path: Path, model: str, rates: OwnRates) -> bool:
+    """Replace a model's rates. Gives whether it had any."""
+    changes = {
+        f"{model.lower()}.{kind}": None if rate is None else f"{rate:f}"
+        for kind, rate in asdict(rates).items()
+    }
+    return toml_files.write_values(path, changes, str.lower)

@@ -1,0 +1,125 @@
+"""Registered agents: their folders, their settings files and their last known state."""
+
+import json
+import os
+import shutil
+from contextlib import suppress
+from dataclasses import asdict, dataclass, fields, replace
+from pathlib import Path
+
+from ledger.errors import InvalidError, NotFoundError, WrongStateError
+from supervisor import processes, settings, toml_files, values
+from supervisor.home import Home, try_lock, write_whole
+from supervisor.lifecycle import AT_REST, State
+
+HOST_DIED = "its host was killed"
+
+
+@dataclass(frozen=True)
+class Record:
+    """`owner` and `process` identify the engine and the agent's own process, on `machine`."""
+
+    state: State = "stopped"
+    reason: str | None = None
+    since_ms: int | None = None
+    run: str | None = None
+    session: str | None = None
+    restarts: int = 0
+    machine: str | None = None
+    owner: str | None = None
+    process: str | None = None
+
+    @property
+    def orphaned(self) -> bool:
+        owned = self.machine == processes.machine() and processes.is_alive(self.owner or "0 0")
+        return self.state not in AT_REST and not owned
+
+
+@dataclass(frozen=True)
+class Registered:
+    name: str
+    folder: Path
+
+    @property
+    def home(self) -> Path:
+        return self.folder / "home"
+
+    @property
+    def settings_file(self) -> Path:
+        return self.folder / "settings.toml"
+
+    @property
+    def log(self) -> Path:
+        return self.folder / "agent.log"
+
+    @property
+    def lock(self) -> Path:
+        """Held by the engine that runs it."""
+        return self.folder / ".lock"
+
+    def settings(self) -> dict[str, str]:
+        given = toml_files.read_values(self.settings_file)
+        try:
+            return settings.checked(given)
+        except InvalidError as error:
+            raise InvalidError(f"{self.settings_file}: {error}") from None
+
+    def saved_record(self) -> Record:
+        try:
+            saved = json.loads((self.folder / "state.json").read_bytes())
+        except FileNotFoundError:
+            return Record()
+        return Record(**{field.name: saved[field.name] for field in fields(Record) if field.name in saved})
+
+    def record(self) -> Record:
+        """Its state as it really is, even if the engine that ran it has died."""
+        record = self.saved_record()
+        return replace(record, state="failed", reason=HOST_DIED) if record.orphaned else record
+
+    def save(self, record: Record) -> None:
+        write_whole(self.folder / "state.json", json.dumps(asdict(record)).encode())
+
+
+def lookup(home: Home, name: str) -> Registered | None:
+    agent = Registered(name := values.name(name), home.root / "agents" / name)
+    return agent if agent.settings_file.exists() else None
+
+
+def get(home: Home, name: str) -> Registered:
+    if agent := lookup(home, name):
+        return agent
+    raise NotFoundError(f"There is no agent {name}. Register it with: tallygate agent register {name}")
+
+
+def all_agents(home: Home) -> list[Registered]:
+    return [
+        Registered(path.parent.name, path.parent) for path in sorted(home.root.glob("agents/*/settings.toml"))
+    ]
+
+
+def register(home: Home, name: str) -> Registered:
+    agent = Registered(name := values.name(name), home.folder("agents") / name)
+    agent.folder.mkdir(mode=0o700, exist_ok=True)
+    agent.home.mkdir(mode=0o700, exist_ok=True)
+    try:
+        agent.settings_file.touch(mode=0o600, exist_ok=False)
+    except FileExistsError:
+        raise WrongStateError(
+            f"{name} is already registered. See it with: tallygate agent show {name}"
+        ) from None
+    return agent
+
+
+def remove(agent: Registered, purge: bool = False) -> bool:
+    """Gives whether its home was kept. That holds the agent's work, so it goes only if empty, or with `purge`."""
+    lock = try_lock(agent.lock)
+    if lock is None or agent.saved_record().state not in AT_REST:
+        raise WrongStateError(f"{agent.name} is not stopped. First run: tallygate agent stop {agent.name}")
+    with lock:
+        for path in agent.folder.iterdir():
+            if path != agent.home or purge:
+                shutil.rmtree(path) if path.is_dir() and not path.is_symlink() else path.unlink()
+    for folder in (agent.home / "memory", agent.home, agent.folder):
+        with suppress(OSError):
+            os.rmdir(folder)
+    return agent.home.exists()

@@ -1,0 +1,105 @@
+"""The files that users may edit: TOML, read as dotted keys with text values."""
+
+import shlex
+import tomllib
+from collections.abc import Callable, Iterator, Mapping, MutableMapping
+from pathlib import Path
+from typing import Any, Generic, TypeVar
+
+from ledger.errors import InvalidError, TallygateError
+from supervisor.home import editing, version_of, write_whole
+
+MAX_FILE_BYTES = 2**20
+
+_T = TypeVar("_T")
+
+
+def read_values(path: Path) -> dict[str, str]:
+    """A missing file has none. `a.b = 1`, `"a.b" = "1"` and `b = 1` under `[a]` are the same."""
+    try:
+        pairs = list(_flattened(tomllib.loads(_text(path), parse_float=str)))
+    except (tomllib.TOMLDecodeError, RecursionError) as error:
+        raise InvalidError(f'{path} is not valid TOML: {error}. Each line reads: key = "value"') from None
+    values: dict[str, str] = {}
+    for key, value in pairs:
+        if key in values:
+            raise InvalidError(f"{path} sets {key} twice.")
+        values[key] = value
+    return values
+
+
+def write_values(path: Path, changes: Mapping[str, str | None], same: Callable[[str], str] = str) -> bool:
+    """Set keys, or remove those given None, and keep the rest of the file with its comments.
+
+    `same` gives a key's usual spelling. The result says whether any of the keys was there before.
+    """
+    import tomlkit
+
+    with editing(path):
+        read_values(path)
+        document = tomlkit.parse(_text(path))
+        found = False
+        for key, value in changes.items():
+            places = [(table, name) for full, table, name in _places(document) if same(full) == key]
+            found = found or bool(places)
+            for table, name in places[0 if value is None else 1 :]:
+                del table[name]
+            if value is not None:
+                table, name = places[0] if places else (document, key)
+                table[name] = value
+        try:
+            data = tomlkit.dumps(document).encode()
+        except UnicodeEncodeError:
+            raise InvalidError("The value is not valid UTF-8 text.") from None
+        if len(data) > MAX_FILE_BYTES:
+            raise InvalidError(f"{path} would be larger than {MAX_FILE_BYTES:,} bytes.")
+        write_whole(path, data)
+    return found
+
+
+class Watched(Generic[_T]):
+    """What `load` makes of a file, made again when the file changes. A broken edit changes nothing."""
+
+    def __init__(self, path: Path, load: Callable[[], _T], warn: Callable[[str], None]) -> None:
+        self._path, self._load, self._warn = path, load, warn
+        self._version = version_of(path)
+        self._value = load()
+
+    def __call__(self) -> _T:
+        if (version := version_of(self._path)) != self._version:
+            self._version = version
+            try:
+                self._value = self._load()
+            except (TallygateError, OSError) as error:
+                self._warn(f"{error} What it said before still applies.")
+        return self._value
+
+
+def _text(path: Path) -> str:
+    if version_of(path)[2] > MAX_FILE_BYTES:
+        raise InvalidError(f"{path} is larger than {MAX_FILE_BYTES:,} bytes.")
+    try:
+        return path.read_text("utf-8-sig")
+    except FileNotFoundError:
+        return ""
+    except UnicodeDecodeError:
+        raise InvalidError(f"{path} is not UTF-8. Save it with that encoding.") from None
+
+
+def _places(
+    table: MutableMapping[str, Any], prefix: str = ""
+) -> Iterator[tuple[str, MutableMapping[str, Any], str]]:
+    for name, value in table.items():
+        if isinstance(value, MutableMapping):
+            yield from _places(value, f"{prefix}{name}.")
+        else:
+            yield f"{prefix}{name}", table, name
+
+
+def _flattened(document: dict[str, Any]) -> Iterator[tuple[str, str]]:
+    for key, table, name in _places(document):
+        value = table[name]
+        if isinstance(value, list):
+            yield key, shlex.join(map(str, value))
+        else:
+            yield key, str(value).lower() if isinstance(value, bool) else str(value)
