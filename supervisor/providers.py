@@ -20,6 +20,10 @@ class Provider(NamedTuple):
     key_header: str | None = None
 
     @property
+    def base_url_variable(self) -> str:
+        return self.url_variable or _VARIABLES[self.api][0]
+
+    @property
     def base_url(self) -> str:
         return f"https://{self.hosts[0]}{self.openai_path if self.api == 'openai' else ''}"
 
