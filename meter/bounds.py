@@ -156,12 +156,10 @@ def bound_of(
         input_nanos = -(-(input_tokens * input_rate + fee) // SCALE)
 
     cap = own_cap(request, quirks)
-    # A thinking budget can be above the most that we would otherwise write.
-    max_cap = (
-        quirks.max_cap
-        if request.min_cap <= min(quirks.max_cap, MAX_WRITTEN_CAP)
-        else request.min_cap + MIN_WRITTEN_CAP
-    )
+    max_cap = min(quirks.max_cap, quirks.context_left or MAX_WRITTEN_CAP)
+    if max_cap < request.min_cap:
+        # A thinking budget can be above the most that we would otherwise write.
+        max_cap = quirks.context_left or request.min_cap + MIN_WRITTEN_CAP
     allowance_rate = max(input_rate, output_rate) if quirks.overruns else input_rate
     return Bound(
         input_tokens,

@@ -1,4 +1,4 @@
-"""The way of one call: bound it, hold it, send it, relay the reply, settle."""
+"""The way of one call: read it, bound it, hold it, relay it, settle it."""
 
 import asyncio
 import hashlib
@@ -21,14 +21,13 @@ from meter.dialects.base import Reading, Request
 from meter.documents import parse
 from meter.instruments import Instruments
 from meter.prices import Prices
-from meter.quirks import Quirks, after_overrun, after_rejection, edited, expected_quirks, own_cap
+from meter.quirks import Edit, KnownQuirks, Quirks, after_rejection, after_reply, edited
 from meter.relay import Relay
 from meter.replies import ReplyReader
 from meter.run_meter import RunMeter, Terms
 
 # Enough to halve a cap down to the least, under each of its names.
 MAX_ATTEMPTS = 16
-MAX_QUIRKS = 4_096
 _UNMETERABLE = Bound(0, None, choices=0, meterable=False)
 
 
@@ -41,7 +40,7 @@ class Shared:
     instruments: Instruments
     session: aiohttp.ClientSession
     recent: RecentCalls = field(default_factory=RecentCalls)
-    quirks: dict[tuple[object, ...], Quirks] = field(default_factory=dict)
+    quirks: KnownQuirks = field(default_factory=KnownQuirks)
 
 
 class Call:
@@ -77,55 +76,57 @@ class Call:
         if self._route.billing in ("free", "fetch"):
             return await self._serve_free(sent)
         self._run.calls_seen += 1
-        document = parse(body) if self._route.billing == "metered" else None
-        if document is None:
-            return await self._serve_unmeterable(sent)
-        request = self._route.dialect.describe(document, self._route.path)
-        prompt = prompt_of(body, document, request)
-        del document
-        return await self._serve_metered(sent, body, request, prompt)
+        try:
+            if described := self._describe(body):
+                return await self._serve_metered(sent, body, *described)
+        except RecursionError:
+            # JSON can be nested shallowly enough to be read, yet too deeply to be written out again.
+            raise AnsweredError(Answer.BAD_BODY) from None
+        return await self._serve_unmeterable(sent)
 
     async def _serve_metered(
         self, sent: bytes, body: bytes, request: Request, prompt: Prompt
     ) -> web.StreamResponse:
-        shared, terms, dialect = self._shared, self._terms, self._route.dialect
-        received_at = time.monotonic()
-        await shared.prices.prepare(terms.prices, request.model)
-        model_key = (self._upstream.base_url, dialect, request.model)
-        recent_key = (model_key, terms.account.agent, request.has_tools)
-        quirks = shared.quirks.get(model_key) or expected_quirks(
-            dialect, terms.account.provider, request.model
-        )
-
+        shared, dialect, received_at = self._shared, self._route.dialect, time.monotonic()
+        await shared.prices.prepare(self._terms.prices, request.model)
+        model_key = (self._upstream.base_url, self._terms.account.provider, dialect, request.model)
+        quirks = known = shared.quirks.of(model_key)
         hold, attempts = None, 0
         while True:
-            hold = await self._hold(request.model, *self._bound(request, prompt, recent_key, quirks), hold)
-            reader, retry, attempts = None, None, attempts + 1
-            relay = self.relay = Relay(self._http)
-            sent_at = time.monotonic()
+            bound, priced_by = self._bound(request, prompt, quirks)
+            hold = await self._hold(request.model, bound, priced_by, replaces=hold)
+
+            reader = ReplyReader(dialect, background=request.background)
+            relay = self.relay = Relay(self._http, reader)
+            edit, retry, attempts, sent_at = None, None, attempts + 1, time.monotonic()
+            self._outlives_client = not request.streamed
             try:
                 edit = edited(dialect, body, request, quirks, hold.cap)
-                reader = relay.reader = ReplyReader(dialect, edit.asked_for_usage, request.background)
-                self._outlives_client = not request.streamed
-                await self._send(relay, sent if edit.body is body else edit.body, edit.body is not body)
-                if relay.status in (400, 422) and edit.body is not body and attempts < MAX_ATTEMPTS:
-                    retry = after_rejection(quirks, request, edit, await relay.error_text())
+                changed = edit.body is not body
+                await self._send(relay, edit.body if changed else sent, decoded=changed)
+                if changed and relay.status in (400, 422) and attempts < MAX_ATTEMPTS:
+                    retry = await self._next_try(relay, quirks, request, edit)
                 if retry is None:
-                    if relay.status == 200 and edit.asked_for_usage and not quirks.takes_stream_options:
-                        quirks = quirks._replace(takes_stream_options=True)
-                    return await relay.relay(edit.asked_for_usage)
+                    return await relay.relay(hides_usage=edit.asked_for_usage)
             finally:
                 relay.close()
                 if retry is None:
                     charge = self._settle(hold, request, prompt, relay, reader)
-                    self._learn(model_key, recent_key, quirks, request, prompt, hold, charge)
+                    self._note(request, prompt, charge)
                     self._time(received_at, sent_at, relay)
-            # The rejected attempt billed nothing. The next takes over its hold.
+                    if edit and (learnt := after_reply(quirks, request, edit, charge) or known) != known:
+                        shared.quirks.learn(model_key, learnt)
+            # The upstream rejected our edit, which billed nothing. The next attempt takes over the hold.
             quirks, self._outlives_client = retry, False
 
-    def _bound(
-        self, request: Request, prompt: Prompt, recent_key: tuple[object, ...], quirks: Quirks
-    ) -> tuple[Bound, PricedBy | None]:
+    def _describe(self, body: bytes) -> tuple[Request, Prompt] | None:
+        document = parse(body) if self._route.billing == "metered" else None
+        if document is None:
+            return None
+        request = self._route.dialect.describe(document, self._route.path)
+        return request, prompt_of(body, document, request)
+
+    def _bound(self, request: Request, prompt: Prompt, quirks: Quirks) -> tuple[Bound, PricedBy | None]:
         prices, price_list = self._shared.prices, self._terms.prices
         quotes = [prices.quote(price_list, request.model)]
         if request.variant:
@@ -133,7 +134,7 @@ class Call:
         if "context-1m" in self._http.headers.get("anthropic-beta", ""):
             # The model then takes more than the window that it is listed with.
             quotes[0] = quotes[0]._replace(context_window=None)
-        input_tokens = self._shared.recent.input_bound(recent_key, prompt)
+        input_tokens = self._shared.recent.input_bound(self._conversation(request), prompt)
         # Claude writes to the cache only where the request says so. Other models decide for themselves.
         caches_on_request = self._route.dialect is ANTHROPIC or "claude" in request.model
         return bound_of(request, prompt, input_tokens, quotes, quirks, caches_on_request), quotes[0].priced_by
@@ -167,11 +168,15 @@ class Call:
                 self._run.note(f"{error.answer.value[2]} ({upstream.base.origin()}: {relay.failure})")
             raise
 
+    async def _next_try(self, relay: Relay, quirks: Quirks, request: Request, edit: Edit) -> Quirks | None:
+        error = await relay.error_text()
+        return after_rejection(quirks, request, edit, error) if self._http.transport else None
+
     def _settle(
-        self, hold: Hold, request: Request, prompt: Prompt, relay: Relay, reader: ReplyReader | None
+        self, hold: Hold, request: Request, prompt: Prompt, relay: Relay, reader: ReplyReader
     ) -> Charge:
         reference = None
-        if reader is None or not relay.sent:
+        if not relay.sent:
             charge = Charge(hold.model, 502 if relay.failure else None, "none", "error")
         elif request.background and reader.reading.unfinished and reader.reading.response_id:
             charge, reference = charges.pending_charge(hold, relay.status), self._reference(reader.reading)
@@ -191,30 +196,17 @@ class Call:
         self._shared.writer.submit(Settle(hold, charge, reference))
         return charge
 
-    def _learn(
-        self,
-        model_key: tuple[object, ...],
-        recent_key: tuple[object, ...],
-        quirks: Quirks,
-        request: Request,
-        prompt: Prompt,
-        hold: Hold,
-        charge: Charge,
-    ) -> None:
-        shared = self._shared
+    def _note(self, request: Request, prompt: Prompt, charge: Charge) -> None:
         self._run.last_status = charge.status
         if charge.basis == "provider":
-            self._run.last_model = hold.model
-            if not request.unbounded and charge.usage.input_tokens:
-                shared.recent.add(recent_key, prompt, charge.usage.input_tokens)
-                cap = hold.cap or own_cap(request, quirks)
-                # A provider may count a token or two of framing beyond the cap that it obeyed.
-                if cap and charge.usage.output_tokens > (cap + 16) * request.choices:
-                    quirks = after_overrun(quirks, request)
-        if charge.status == 200:
-            if len(shared.quirks) >= MAX_QUIRKS:
-                shared.quirks.clear()
-            shared.quirks[model_key] = quirks
+            self._run.last_model = request.model
+            if charge.usage.input_tokens and not request.unbounded:
+                self._shared.recent.add(self._conversation(request), prompt, charge.usage.input_tokens)
+
+    def _conversation(self, request: Request) -> tuple[object, ...]:
+        """Calls that share this are counted alike, so the input of one can bound the next."""
+        whose = (self._terms.account.agent, self._upstream.base_url)
+        return whose, self._route.dialect, request.model, request.has_tools
 
     def _time(self, received_at: float, sent_at: float, relay: Relay) -> None:
         instruments = self._shared.instruments

@@ -39,7 +39,7 @@ def charge_for(
     cost_nanos, priced_by = price(guess)
     if cost_nanos is not None and hold.priced_by:
         cost_nanos = max(min(cost_nanos, hold.cost_nanos), stated_nanos or 0)
-    outcome: Outcome = "ok" if whole else "cut"
+    outcome: Outcome = "error" if reader.ends_in_error() else "ok" if whole else "cut"
     return Charge(model, status, "estimate", outcome, guess.usage, cost_nanos, priced_by)
 
 

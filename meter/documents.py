@@ -19,7 +19,7 @@ def parse(data: bytes) -> Document | None:
     except orjson.JSONDecodeError:
         # Real peers send half a surrogate pair, from text cut by length, and -Infinity, in log probabilities.
         try:
-            value = json.loads(data)
+            value = json.loads(data.decode("utf-8-sig", "replace"))
         except (ValueError, RecursionError):
             return None
     return value if type(value) is dict else None

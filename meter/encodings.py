@@ -14,7 +14,13 @@ else:
 PIECE_BYTES = 2**18
 
 Decoder = Callable[[bytes], Iterator[bytes]]
-DECODING_ERRORS = (zlib.error, brotli.error, zstd.ZstdError)
+
+
+class UndecodableError(Exception):
+    """A body has an encoding that we do not know, or has already failed to decode."""
+
+
+DECODING_ERRORS = (UndecodableError, zlib.error, brotli.error, zstd.ZstdError)
 
 
 def decoder_for(encoding: str) -> Decoder | None:

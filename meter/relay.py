@@ -13,7 +13,7 @@ from yarl import URL
 
 from meter.answers import Answer, AnsweredError
 from meter.bodies import encoding_of
-from meter.encodings import DECODING_ERRORS, Decoder, decoder_for
+from meter.encodings import DECODING_ERRORS, Decoder, UndecodableError, decoder_for
 from meter.replies import ReplyReader
 from meter.upstream import Upstream, end_to_end
 
@@ -48,6 +48,10 @@ def open_session() -> aiohttp.ClientSession:
 def _tls() -> ssl.SSLContext:
     """It trusts what SSL_CERT_FILE and SSL_CERT_DIR name, else the system's store."""
     return ssl.create_default_context()
+
+
+def _undecodable(_: bytes) -> Iterator[bytes]:
+    raise UndecodableError
 
 
 class Relay:
@@ -117,12 +121,13 @@ class Relay:
         reply, reader = self._reply, self.reader
         assert reply
         headers = end_to_end(reply.headers)
-        if reader and (encoding := encoding_of(headers.get("Content-Encoding"))):
-            self._decode = decoder_for(encoding)
-            reader = reader if self._decode else None
         # To leave an event out of a stream, it must be passed on decoded, and with no stated length.
-        edits = hides_usage and reader is not None
-        if edits:
+        edits = hides_usage and reply.status == 200
+        if reader and (encoding := encoding_of(headers.get("Content-Encoding"))):
+            decode = decoder_for(encoding)
+            self._decode, edits = decode or _undecodable, edits and decode is not None
+        if reader and edits:
+            reader.hides_usage = True
             headers.popall("Content-Length", None)
             headers.popall("Content-Encoding", None)
 
@@ -178,7 +183,10 @@ class Relay:
                 if edits:
                     yield passed
         except DECODING_ERRORS:
-            self._decode = lambda _: iter(())
+            self._decode = _undecodable
+            reader.skip(chunk)
+            if edits:
+                self.failure = "undecodable"
         if not edits:
             yield chunk
 

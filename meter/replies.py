@@ -13,11 +13,12 @@ MAX_DOCUMENT_BYTES = 128 * 2**20
 BACKLOG_BYTES = 48 * 2**10
 BYTES_PER_TOKEN = 3
 
+# Gemini gives a tool's arguments as an object, so the rest of that line is taken for text.
 _TEXT = re.compile(
-    rb'"(?:content|text|delta|thinking|reasoning|reasoning_content|arguments|partial_json|refusal)"'
-    rb' ?: ?"((?:[^"\\]++|\\.)++)'
+    rb'"(?:content|text|delta|thinking|reasoning|reasoning_content|arguments|partial_json|refusal|args)"'
+    rb' ?: ?"?+((?<=")(?:[^"\\]++|\\.)++|(?:(?<=args":)|(?<=args": ))\{[^\r\n]*+)'
 )
-_ERROR = re.compile(rb'"error"\s*:\s*[{"]')
+_ERROR = re.compile(rb'"error"\s*:\s*[{"]|"type"\s*:\s*"error"')
 _ANY_RESPONSE = re.compile(rb'"response"\s*:\s*\{')
 _LEADING = b" \t\r\n\xef\xbb\xbf"
 
@@ -28,7 +29,7 @@ class ReplyReader:
     def __init__(self, dialect: Dialect, hides_usage: bool = False, background: bool = False) -> None:
         self.reading = Reading()
         self._dialect = dialect
-        self._hides_usage = hides_usage
+        self.hides_usage = hides_usage
         # A background response must be known by its id even if the stream is cut before any usage.
         self._marker = _ANY_RESPONSE if background else dialect.marker
         self._events: EventFramer | None = None
@@ -42,22 +43,27 @@ class ReplyReader:
         """Take the next bytes of the reply. Gives those to pass on."""
         if self._events:
             block = self._scan(self._events.feed(chunk))
-            return block if self._hides_usage else chunk
+            return block if self.hides_usage else chunk
         if self._is_document:
             self._keep(chunk, MAX_DOCUMENT_BYTES)
         elif self._array:
             for item in self._array.feed(chunk):
                 self._keep(item, BACKLOG_BYTES)
                 self._read(item)
-        elif first := chunk.lstrip(_LEADING)[:1]:
+        elif content := chunk.lstrip(_LEADING):
             # Content types are often wrong, and the first byte never is.
-            if first not in b"{[":
+            if content.startswith(b"{"):
+                self._is_document = True
+            elif content.startswith(b"["):
+                self._array = ArrayFramer()
+            else:
                 self._events = EventFramer()
-                return self.feed(chunk)
-            self._is_document = first == b"{"
-            self._array = None if self._is_document else ArrayFramer()
-            self.feed(chunk.lstrip(_LEADING))
+            return chunk[: -len(content)] + self.feed(content)
         return chunk
+
+    def skip(self, chunk: bytes) -> None:
+        """Take bytes that cannot be decoded. They are probably compressed, so each counts as a token."""
+        self._text_tokens += len(chunk)
 
     def finish(self, whole: bool) -> bytes:
         """The reply has ended, `whole` or cut short. Gives any bytes that are still to be passed on."""
@@ -68,11 +74,16 @@ class ReplyReader:
             self._read(b"".join(self._backlog))
             reading.final = bool(reading.passes)
         elif whole and reading.passes and not reading.final and self._dialect.ends_on_total:
-            reading.final = not any(map(_ERROR.search, self._backlog[-3:]))
-        return rest if self._hides_usage else b""
+            reading.final = not self.ends_in_error()
+        return rest if self.hides_usage else b""
+
+    def ends_in_error(self) -> bool:
+        return any(map(_ERROR.search, self._backlog[-3:]))
 
     def estimated_output_tokens(self) -> int:
-        """One token for each piece of text, and one more for every three bytes of it."""
+        """A token for every three bytes; in an event stream, of its text alone, and one more a piece."""
+        if not self._events:
+            return self._text_tokens - (-self._backlog_bytes // BYTES_PER_TOKEN)
         texts = _TEXT.findall(b"".join(self._backlog))
         return self._text_tokens + len(texts) - (-sum(map(len, texts)) // BYTES_PER_TOKEN)
 
@@ -85,7 +96,7 @@ class ReplyReader:
         kept, passed = [], 0
         for start, end, data in events_with(self._marker, block):
             self._read(data)
-            if self._hides_usage and is_usage_only(data):
+            if self.hides_usage and is_usage_only(data):
                 kept.append(block[passed:start])
                 passed = end
         return b"".join((*kept, block[passed:])) if kept else block

@@ -7,7 +7,6 @@ MAX_EVENT_BYTES = 64 * 2**20
 # A blank line, after a line that ended in LF, CRLF or CR.
 _ENDS = (b"\n\n", b"\n\r\n", b"\r\r")
 _END = re.compile(b"|".join(_ENDS))
-_BOM = b"\xef\xbb\xbf"
 
 
 class EventFramer:
@@ -42,7 +41,7 @@ def events_with(marker: re.Pattern[bytes], block: bytes) -> Iterator[tuple[int, 
         start = _last_end(block, end, found.start()) or end
         closing = _END.search(block, found.start())
         end = closing.end() if closing else len(block)
-        lines = block[start:end].removeprefix(_BOM).splitlines()
+        lines = block[start:end].splitlines()
         yield start, end, b"\n".join([line[5:] for line in lines if line.startswith(b"data:")])
 
 

@@ -12,6 +12,8 @@ from multidict import CIMultiDict, MultiMapping
 from yarl import URL
 
 KEY_HEADERS = ("Authorization", "x-api-key", "api-key", "x-goog-api-key")
+_KEY_HEADERS_LOWER = frozenset(map(str.lower, KEY_HEADERS))
+_KEY_IN_QUERY = re.compile(r"(?:^|&)key=[^&]")
 _HOP_BY_HOP = frozenset(
     {"connection", "keep-alive", "te", "trailer", "transfer-encoding", "upgrade"}
     | {"proxy-authenticate", "proxy-authorization", "proxy-connection"}
@@ -58,10 +60,11 @@ class Upstream:
         if version and f"{path}/".startswith(f"{version}/"):
             path = path[len(version) :]
         if query or self.base.raw_query_string:
-            pairs = [pair for pair in query.split("&") if pair != f"key={token}" or self.key] if query else []
-            pairs = [
-                f"key={quote(self.key or '', safe='')}" if pair == f"key={token}" else pair for pair in pairs
-            ]
+            pairs = query.split("&") if query else []
+            if token in query:
+                ours = f"key={quote(self.key, safe='')}" if self.key else None
+                swapped = (ours if pair == f"key={token}" else pair for pair in pairs)
+                pairs = [pair for pair in swapped if pair and (pair is ours or token not in pair)]
             names = {pair.partition("=")[0] for pair in pairs}
             pairs += [
                 pair
@@ -78,21 +81,24 @@ class Upstream:
         headers = end_to_end(received)
         for name in _OURS:
             headers.popall(name, None)
-        signed = query.startswith("key=") or "&key=" in query
+        signed = bool(query and _KEY_IN_QUERY.search(query))
         for name in KEY_HEADERS:
-            if name not in headers:
-                continue
-            for value in headers.popall(name):
-                if token not in value:
-                    headers.add(name, value)
-                    signed = signed or value.strip().lower() not in ("", "bearer")
-                elif self.key:
-                    headers.add(name, value.replace(token, self.key))
-                    signed = True
+            if name in headers:
+                signed = signed or any(map(_is_credential, headers.getall(name)))
+        # The token may be in other headers too, such as a gateway's own. It stays here, and they get no key.
+        for name, value in [header for header in headers.items() if token in header[1]]:
+            others = [other for other in headers.popall(name, ()) if token not in other]
+            if self.key and name.lower() in _KEY_HEADERS_LOWER:
+                others.append(value.replace(token, self.key))
+            headers.extend([(name, other) for other in others])
         if self.key and not signed:
             name = self.key_header or usual_header
             headers[name] = f"Bearer {self.key}" if name == "Authorization" else self.key
         return headers
+
+
+def _is_credential(value: str) -> bool:
+    return value.strip().lower() not in ("", "bearer")
 
 
 def end_to_end(received: MultiMapping[str]) -> CIMultiDict[str]:

@@ -23,6 +23,9 @@ class Anthropic(Dialect):
         # Vertex names the model in the path.
         model = name(get("model")) or name(path.partition("/models/")[2].rpartition(":")[0])
         request = Request(model, get("stream") is True, caps_in(document, self.cap_fields))
+        if whole(get("max_tokens")) == 0:
+            # This call only fills the cache, and a cap of ours would make it answer.
+            request.caps = {"max_tokens": 1}
         request.min_cap = max(request.min_cap, count(part(get("thinking")).get("budget_tokens")) + 1)
         request.variant = variant_of("speed", get("speed"))
         note_blocks(request, get("messages"))

@@ -42,7 +42,9 @@ class Chat(Dialect):
         if usage and read_usage(reading, usage):
             reading.model = name(document.get("model")) or reading.model
             reading.variant = variant_of("service_tier", document.get("service_tier"))
-            reading.final = not choices or any(choice.get("finish_reason") for choice in parts(choices))
+            # Some vendors open a stream with the input count alone.
+            closes = not choices and reading.usage.output_tokens > 0
+            reading.final = closes or any(choice.get("finish_reason") for choice in parts(choices))
 
 
 class Completions(Chat):

@@ -25,11 +25,16 @@ def note_blocks(request: Request, blocks: Any) -> None:
                     request.images.append(block)
                 elif kind in _MEDIA:
                     request.unbounded = request.has_media = True
-                elif kind == "item_reference":
+                elif kind == "item_reference" or (kind == "reasoning" and _is_stored(block)):
                     request.unbounded = True
             inner = block.get("content") or block.get("output")
             if inner and type(inner) is not str:
                 unvisited.append(inner)
+
+
+def _is_stored(reasoning: Document) -> bool:
+    """Reasoning that is sent back by its id alone is filled in by the provider, and billed as input."""
+    return "id" in reasoning and not (reasoning.get("encrypted_content") or reasoning.get("content"))
 
 
 def note_tools(request: Request, tools: Any, run_by_client: tuple[str, ...]) -> None:

@@ -33,6 +33,8 @@ class Gemini(Dialect):
             request.caps = {"maxOutputTokens": cap}
         request.choices = _number(_either(config, "candidateCount", "candidate_count")) or 1
         request.unbounded = bool(_either(document, "cachedContent", "cached_content"))
+        modalities = _either(config, "responseModalities", "response_modalities")
+        request.has_media = type(modalities) is list and "AUDIO" in map(str.upper, map(name, modalities))
         request.variant = variant_of("service_tier", _either(document, "serviceTier", "service_tier"))
         _note_contents(
             request, [document.get("contents"), _either(document, "systemInstruction", "system_instruction")]
@@ -62,7 +64,8 @@ class Gemini(Dialect):
         usage = part(document.get("usageMetadata"))
         if whole(usage.get("promptTokenCount")) is not None or whole(usage.get("totalTokenCount")):
             carried["usage"] = usage
-            reading.final = not candidates or any(candidate.get("finishReason") for candidate in candidates)
+            if candidates:
+                reading.final = any(candidate.get("finishReason") for candidate in candidates)
         if "usage" in carried:
             searches = carried.get("searches", 0)
             _read_usage(
