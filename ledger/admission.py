@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from typing import Literal, NamedTuple
 
 from ledger.budgets import Balance, Budget, Standing
+from ledger.usage import MAX_CALL_TOKENS
 
 MAX_WRITTEN_CAP = 32_000
 MIN_WRITTEN_CAP = 256
@@ -78,10 +79,13 @@ class Refusal:
 
 
 def admit(bound: Bound, limits: Sequence[Limit], refuses_unbounded: bool = False) -> Grant | Wait | Refusal:
-    """Decide one call against all the blocking budgets over it."""
+    """Decide one call against all the blocking budgets over it. The first that refuses it is named."""
     own_cap = min(bound.cap, bound.ceiling) if bound.cap and bound.ceiling else bound.cap or bound.ceiling
+    # An absurd cap is the upstream's to reject, and must not overflow the books first.
+    own_cap = own_cap and min(own_cap, MAX_CALL_TOKENS)
     if not limits:
-        return _grant(bound, bound.cap or min(own_cap or MAX_WRITTEN_CAP, MAX_WRITTEN_CAP), None, limits)
+        likely = own_cap or MAX_WRITTEN_CAP
+        return _grant(bound, likely if bound.cap else min(likely, MAX_WRITTEN_CAP), None, limits)
 
     least_cap = min(own_cap or bound.min_cap, bound.min_cap)
     fit = own_cap or UNCAPPED_OUTPUT_TOKENS

@@ -82,6 +82,8 @@ class Batch:
         book_excesses(posting)
         for ask in asks:
             self._decide(ask)
+        # A hold that was given up for another may have been all that covered a usage line.
+        book_excesses(posting)
         self._update_claims()
         for order in others:
             if isinstance(order, EndRun):
@@ -143,7 +145,7 @@ class Batch:
                 )
         for hold, charge, _ in settlements:
             if hold.call in taken:
-                posting.settle_late(hold.call, charge)
+                posting.settle_late(hold.call, charge, hold)
 
     def _decide(self, ask: Ask) -> None:
         books, posting, account = self._books, self.posting, ask.account
@@ -152,6 +154,9 @@ class Batch:
             self._release(ask.replaces)
         if books.run_state(account.run).ended:
             self.answers[ask] = "ended"
+            if ask.replaces:
+                # Its first attempt reached the upstream.
+                posting.charge(account, books.next_call(), now_ms, Charge(ask.model, None, "none", "error"))
             return
         since_ms = ask.since_ms or now_ms
         decision = admit(ask.bound, view.blocking, account.refuses_unbounded)
@@ -164,9 +169,10 @@ class Batch:
             refusal = self.answers[ask] = replace(decision, model=ask.model)
             posting.refusals.append((account.run, refusal))
             posting.charge(account, books.next_call(), now_ms, Charge(ask.model, 402, "none", "refused"))
-            if refusal.reason == "exhausted":
-                limit = next(limit for limit in view.blocking if limit[0] is refusal.standing.budget)
-                posting.record("breach", "", account, *limit)
+            for limit in view.blocking:
+                alone = admit(ask.bound, [limit], account.refuses_unbounded)
+                if isinstance(alone, Refusal) and alone.reason == "exhausted":
+                    posting.record("breach", "", account, *limit)
         elif now_ms - since_ms >= MAX_WAIT_MS:
             self.answers[ask] = "crowded"
             posting.charge(account, books.next_call(), now_ms, Charge(ask.model, 503, "none", "refused"))
@@ -178,10 +184,11 @@ class Batch:
     def _release(self, hold: Hold) -> None:
         books = self._books
         if self._drop_holds([hold]):
-            self.posting.settle_late(hold.call, Charge(hold.model, None, "none", "error"))
+            self.posting.settle_late(hold.call, Charge(hold.model, None, "none", "error"), hold)
         else:
             released = (-hold.input_tokens - hold.output_tokens, -hold.cost_nanos)
             books.move(books.view(hold.account), hold.at_ms, NOTHING, released)
+            self.posting.reconsider(hold.account)
 
     def _hold(self, ask: Ask, grant: Grant) -> Hold:
         books, account = self._books, ask.account

@@ -11,11 +11,13 @@ from operator import attrgetter
 from typing import Any, NamedTuple
 
 from sqlalchemy import Connection, CursorResult, Executable, func, select
+from sqlalchemy.exc import OperationalError
 
 from ledger import schema
 from ledger.admission import Limit
-from ledger.budgets import Account, Balance, Budget, run_scope
-from ledger.database import Database
+from ledger.budgets import ACTIONS, Account, Balance, Budget, run_scope
+from ledger.database import Database, cause_of
+from ledger.errors import UnwritableError
 from ledger.rollups import RollupKey, compute_balance, rollup_keys, series_columns
 from ledger.statements import Statements
 from ledger.stored_budgets import read_budgets
@@ -31,6 +33,7 @@ class View(NamedTuple):
 
     span: Span
     limits: list[Limit]
+    # The hardest action first, since the first budget to refuse a call decides what happens to its run.
     blocking: list[Limit]
     balances: list[Balance]
 
@@ -155,10 +158,11 @@ class Books:
             scope = run_scope(account.run) if budget.window == "per_run" else budget.scope
             limits.append((budget, self._balance(scope, span)))
             start_ms, end_ms = max(start_ms, span.start_ms), min(end_ms, span.end_ms)
+        blocking = [limit for limit in limits if limit[0].blocks]
         return View(
             Span(start_ms, end_ms),
             limits,
-            [limit for limit in limits if limit[0].blocks],
+            sorted(blocking, key=lambda limit: -ACTIONS.index(limit[0].action)),
             [balance for scope in account.scopes for balance in self._balances[scope]],
         )
 
@@ -235,7 +239,10 @@ class Books:
 @contextmanager
 def locked(database: Database) -> Iterator[Books]:
     """One transaction, for a command that changes the ledger without an engine."""
-    with database.engine.connect() as connection:
-        books = Books(database, connection)
-        with books.transaction():
-            yield books
+    try:
+        with database.engine.connect() as connection:
+            books = Books(database, connection)
+            with books.transaction():
+                yield books
+    except OperationalError as error:
+        raise UnwritableError(f"Cannot write to the ledger at {database}: {cause_of(error)}") from error

@@ -7,12 +7,15 @@ from ledger.books import Books
 from ledger.budgets import Budget, Unit
 from ledger.calls import CALL_PREFIX
 from ledger.errors import InvalidError, NotFoundError
+from ledger.orders import Event
 from ledger.posting import Posting, sums_in
 from ledger.self_reports import book_excesses
 from ledger.statements import upsert
 from ledger.stored_budgets import budget_row
 from ledger.usage import Charge, Usage
 from ledger.windows import Window
+
+MAX_CALL_NUMBER = 2**63 - 1
 
 
 def set_budget(books: Books, budget: Budget) -> None:
@@ -27,7 +30,7 @@ def remove_budget(books: Books, scope: str, unit: Unit, window: Window) -> bool:
 
 def charge_of(books: Books, call: int) -> tuple[Charge, str, int]:
     """An observed call's standing charge, its agent, and when it was admitted."""
-    entry = Posting(books).latest(call)
+    entry = Posting(books).latest(call) if 0 < call <= MAX_CALL_NUMBER else None
     if entry is None or entry.kind == "excess":
         raise NotFoundError(f"There is no settled call {CALL_PREFIX}{call}. List them with: tallygate calls")
     if entry.tier != "observed":
@@ -57,9 +60,11 @@ def adjusted_usage(usage: Usage, counts: Mapping[str, int]) -> Usage:
     return usage
 
 
-def adjust(books: Books, call: int, charge: Charge, reason: str) -> None:
+def adjust(books: Books, call: int, charge: Charge, reason: str) -> list[Event]:
+    """Gives the events that the correction caused, which no engine will announce."""
     posting = Posting(books)
     entry = posting.latest(call)
     assert entry is not None, "charge_of comes first"
     posting.correct(entry, charge, "adjustment", reason)
     book_excesses(posting)
+    return posting.events

@@ -95,13 +95,17 @@ class Database:
             target.touch(mode=0o600, exist_ok=False)
         except FileExistsError:
             raise WrongStateError(f"{target} already exists. Choose another name, or remove it.") from None
+        except OSError as error:
+            raise InvalidError(f"Cannot create {target}: {error.strerror}. Choose another place.") from None
         try:
             with self.engine.connect() as connection:
                 connection.exec_driver_sql("VACUUM INTO ?", (str(target.absolute()),))
             with target.open("rb") as copy:
                 os.fsync(copy.fileno())
-        except BaseException:
+        except BaseException as error:
             target.unlink()
+            if isinstance(error, DBAPIError | OSError):
+                raise TallygateError(f"Cannot copy the ledger to {target}: {cause_of(error)}") from error
             raise
 
     def _migrate(self) -> None:
@@ -175,11 +179,17 @@ def connect(address: str | Path) -> Engine:
 
 
 def _sqlite(path: Path) -> Engine:
-    if not path.exists():
+    if not os.path.exists(path):
         # SQLite gives its WAL files the mode of this one. Closing a descriptor drops a process's locks
         # on a file, which is why one that exists is not touched.
-        path.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
-        path.touch(mode=0o600)
+        try:
+            path.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
+            path.touch(mode=0o600)
+        except OSError as error:
+            raise TallygateError(
+                f"Cannot create the ledger at {path}: {error.strerror}. "
+                "Set TALLYGATE_HOME to a folder that you can write to."
+            ) from None
     engine = sqlalchemy.create_engine(
         URL.create("sqlite", database=str(path)),
         connect_args={"timeout": LOCK_WAIT_S, "isolation_level": None, "check_same_thread": False},

@@ -14,7 +14,8 @@ LEASE_MS = 30_000
 def recover_dead(posting: Posting, owner: Owner, trusts_leases: bool) -> None:
     """On this machine an engine is dead when its process is; elsewhere, when its lease has ended."""
     books, engines = posting.books, schema.engines
-    others = select(engines).where(engines.c.id != owner.id, engines.c.lease_until_ms.is_not(None))
+    unsettled = engines.c.lease_until_ms.is_not(None) | (engines.c.machine == owner.machine)
+    others = select(engines).where(engines.c.id != owner.id, unsettled)
     for engine in books.connection.execute(others).all():
         if engine.machine == owner.machine:
             if not owner.is_alive(engine.process):
@@ -39,7 +40,7 @@ def _charge_holds(posting: Posting, engine: str) -> None:
     books.flush()
     query = select(holds, *series_columns()).join(schema.series, schema.series.c.id == holds.c.series)
     for hold in books.connection.execute(query.where(holds.c.engine == engine).order_by(holds.c.call)).all():
-        account = account_in(hold)
+        account = account_in(books, hold)
         # Any balance that is still to be opened must be worked out while the hold is there.
         books.view(account)
         books.write(holds.delete().where(holds.c.call == hold.call))

@@ -1,5 +1,6 @@
 """Post charges and corrections to the books, and record what they do to budgets."""
 
+import json
 from typing import Any, Literal
 
 from sqlalchemy import Row, select
@@ -8,9 +9,11 @@ from ledger import schema
 from ledger.admission import Refusal
 from ledger.books import Books
 from ledger.budgets import Account, Balance, Budget, Standing
-from ledger.orders import Event
-from ledger.rollups import series_columns
+from ledger.orders import Event, Hold
+from ledger.rollups import compute_balance, series_columns
+from ledger.stored_budgets import budget_from
 from ledger.usage import Charge, Kind, Series, Sums
+from ledger.windows import span_of
 
 # The four ways past a limit.
 Cause = Literal["unbounded", "provider", "self-reported", "warn"]
@@ -36,8 +39,11 @@ def series_in(row: Row[Any]) -> Series:
     return Series._make(row[-len(Series._fields) :])
 
 
-def account_in(row: Row[Any]) -> Account:
-    return Account(row.run, row.agent, row.provider, row.labels)
+def account_in(books: Books, row: Row[Any]) -> Account:
+    """The account of a stored hold or entry, with the budgets that its run began with."""
+    given = books.connection.execute(select(schema.runs.c.budgets).where(schema.runs.c.id == row.run))
+    budgets = tuple(budget_from(budget, stored=False) for budget in json.loads(given.scalar_one()))
+    return Account(row.run, row.agent, row.provider, row.labels, budgets)
 
 
 def sums_in(row: Row[Any]) -> Sums:
@@ -66,7 +72,10 @@ class Posting:
         overshoot: Cause | None = None
         for budget, balance in view.limits:
             if not balance.start_ms <= at_ms < balance.end_ms:
-                continue
+                within_hold = nanos <= released[1] and tokens <= released[0]
+                if within_hold and budget.blocks:
+                    continue
+                balance = self._ended_balance(budget, at_ms, tokens, nanos)
             if budget.unit == "dollars":
                 amount, freed, spent, held = nanos, released[1], balance.spent_nanos, balance.held_nanos
             else:
@@ -86,6 +95,15 @@ class Posting:
                 self.record("overshoot", cause, account, budget, balance)
         return overshoot
 
+    def _ended_balance(self, budget: Budget, at_ms: int, tokens: int, nanos: int) -> Balance:
+        """Where a window that has ended stands, with an amount that is about to be entered in it."""
+        self.books.flush()
+        span = span_of(budget.window, at_ms, budget.timezone)
+        balance = compute_balance(self.books.connection, budget.scope, span)
+        balance.spent_tokens += tokens
+        balance.spent_nanos += nanos
+        return balance
+
     def charge(
         self,
         account: Account,
@@ -101,7 +119,7 @@ class Posting:
         self.books.append(
             call, 0, at_ms, account.run, series, sums, status=charge.status, overshoot=overshoot
         )
-        self._reconsider(account)
+        self.reconsider(account)
 
     def latest(self, call: int) -> Row[Any] | None:
         """The entry that now stands for a call, with its series."""
@@ -111,11 +129,15 @@ class Posting:
         query = query.where(entries.c.call == call).order_by(entries.c.revision.desc()).limit(1)
         return self.books.connection.execute(query).first()
 
-    def correct(self, old: Row[Any], charge: Charge, kind: Kind, reason: str | None = None) -> None:
+    def correct(
+        self, old: Row[Any], charge: Charge, kind: Kind, reason: str | None = None, hold: Hold | None = None
+    ) -> None:
         """Reverse a call's standing entry and book another, in the window that admitted the call."""
-        account, reversal = account_in(old), sums_in(old).negated()
+        account = hold.account if hold else account_in(self.books, old)
+        reversal = sums_in(old).negated()
         sums = Sums(1, *charge.usage, charge.cost_nanos or 0)
-        overshoot = self.spend(account, old.at_ms, sums.plus(reversal), "provider")
+        cause: Cause = "unbounded" if hold and hold.unbounded else "provider"
+        overshoot = self.spend(account, old.at_ms, sums.plus(reversal), cause)
         append = self.books.append
         append(
             old.call, old.revision + 1, old.at_ms, old.run, series_in(old)._replace(kind="reversal"), reversal
@@ -131,15 +153,15 @@ class Posting:
             overshoot=overshoot,
             reason=reason,
         )
-        self._reconsider(account)
+        self.reconsider(account)
 
-    def settle_late(self, call: int, charge: Charge) -> None:
+    def settle_late(self, call: int, charge: Charge, hold: Hold | None = None) -> None:
         """Replace a charge made at the hold, unless an operator has already done so."""
         old = self.latest(call)
-        if old is not None and old.basis == "hold":
-            self.correct(old, charge, "late")
+        if old is not None and old.basis == "hold" and old.kind != "adjustment":
+            self.correct(old, charge, "late", hold=hold)
 
-    def _reconsider(self, account: Account) -> None:
+    def reconsider(self, account: Account) -> None:
         if self.books.run_state(account.run).reported:
             self.unreconciled.setdefault(account.run, account)
 

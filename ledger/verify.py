@@ -55,6 +55,10 @@ def repair(books: Books, found: list[Difference]) -> None:
     """Rebuild rows that were found to differ, as the entries stand now. Engines need not stop."""
     entries, rollups, balances = schema.entries, schema.rollups, schema.balances
     for key in (difference.key for difference in found if difference.table == "rollups"):
+        if (key["start_ms"] % key["grain_ms"] if key["grain_ms"] else key["start_ms"]) != 0:
+            # No entry is ever added to a row that starts off its grain.
+            books.write(rollups.delete().filter_by(**key))
+            continue
         query = select(*summed(entries)).where(entries.c.series == key["series"])
         if key["run"]:
             query = query.where(entries.c.run == key["run"])
@@ -63,7 +67,10 @@ def repair(books: Books, found: list[Difference]) -> None:
                 entries.c.at_ms.between(key["start_ms"], key["start_ms"] + key["grain_ms"] - 1)
             )
         sums = Sums._make(books.connection.execute(query).one())
-        books.write(upsert(books.connection.dialect, rollups), key | sums._asdict())
+        if any(sums):
+            books.write(upsert(books.connection.dialect, rollups), key | sums._asdict())
+        else:
+            books.write(rollups.delete().filter_by(**key))
     # Each balance is worked out afresh, from the rollups and the holds, when it is next needed.
     books.write(balances.delete())
 

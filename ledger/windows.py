@@ -36,7 +36,9 @@ def span_of(window: Window, at_ms: int, timezone: str) -> Span:
     else:
         first = first.replace(day=1)
         following = (first + timedelta(days=31)).replace(day=1)
-    return Span(midnight_ms(first, zone), midnight_ms(following, zone))
+    span = Span(midnight_ms(first, zone), midnight_ms(following, zone))
+    # Clocks that go back across midnight show the old day again, but its window has ended.
+    return span if at_ms < span.end_ms else span_of(window, span.end_ms + DAY_MS // 2, timezone)
 
 
 def midnight_ms(day: date, zone: ZoneInfo) -> int:

@@ -7,7 +7,7 @@ from collections import deque
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 
-from sqlalchemy.exc import DataError, IntegrityError, NoResultFound
+from sqlalchemy.exc import DataError, DBAPIError, IntegrityError, NoResultFound
 
 from ledger.admission import Refusal
 from ledger.batch import Answer, Batch
@@ -16,7 +16,7 @@ from ledger.database import Database, cause_of
 from ledger.errors import UnwritableError
 from ledger.leases import LEASE_MS
 from ledger.orders import Ask, Event, Hold, Order, Owner, Renew, Settle
-from ledger.usage import Charge
+from ledger.usage import Charge, Usage
 
 MAX_BATCH = 2_000
 MAX_QUEUE = 20_000
@@ -28,10 +28,19 @@ RETRY_S = 0.2
 # How often waiting calls look for room that another engine has freed.
 POLL_S = 0.02
 WATCH_S = 0.5
-# An order that causes one of these will never succeed, however often it is tried.
-_BAD_ORDER = (DataError, IntegrityError, NoResultFound, OverflowError, UnicodeError)
+# PostgreSQL's class of errors for a value that is too large, such as for an index.
+_PAST_A_LIMIT = "54"
 
 log = logging.getLogger("tallygate")
+
+
+def _hopeless(error: Exception) -> bool:
+    """Whether the fault is in an order, which will then fail however often it is tried."""
+    if isinstance(error, DataError | IntegrityError | NoResultFound):
+        return True
+    if isinstance(error, DBAPIError):
+        return str(getattr(error.orig, "sqlstate", "")).startswith(_PAST_A_LIMIT)
+    return isinstance(error, ArithmeticError | LookupError | TypeError | ValueError)
 
 
 class Writer:
@@ -55,6 +64,7 @@ class Writer:
         self._busy_since: float | None = None
         self._failure: str | None = None
         self._trusts_leases_from = 0.0
+        self._closing = False
         self.submit(Renew())
         self._watcher = asyncio.create_task(self._watch())
         self._worker = asyncio.create_task(self._work())
@@ -75,6 +85,9 @@ class Writer:
 
     async def ask(self, ask: Ask) -> Answer:
         """Hold a call, waiting for room if need be. The hold is then on disk, and must be settled."""
+        if self._closing:
+            self._abandon(ask, None)
+            raise UnwritableError("The ledger is closed.")
         if self.depth >= MAX_QUEUE:
             self._abandon(ask, None)
             raise UnwritableError("Too many calls are waiting on the ledger.")
@@ -92,6 +105,10 @@ class Writer:
 
     async def flush(self, wait_s: float = DRAIN_WAIT_S) -> None:
         """Wait until all that has been queued so far is committed."""
+        if self._worker.done():
+            if any(not isinstance(item, asyncio.Future) for item in self._queue):
+                raise UnwritableError("The ledger is closed.")
+            return
         reached = self._loop.create_future()
         self._queue.append(reached)
         self._wake.set()
@@ -101,7 +118,14 @@ class Writer:
             raise UnwritableError(f"The ledger cannot be written: {self.failure or 'it is busy'}.") from None
 
     async def close(self) -> None:
+        """Commit what is queued, turn waiting calls away, and charge any hold that is still open."""
+        if self._closing:
+            return
+        self._closing = True
         self._watcher.cancel()
+        for answer in self._answers.values():
+            if not answer.done():
+                answer.set_exception(UnwritableError("The ledger is closed."))
         try:
             await self.flush(RETRY_S if self._stalled_s() > DRAIN_WAIT_S else DRAIN_WAIT_S)
             self.submit(Renew(trusts_leases=False, last=True))
@@ -140,13 +164,15 @@ class Writer:
             if not orders:
                 return
             started = time.monotonic()
+            if started < self._trusts_leases_from:
+                orders = [o._replace(trusts_leases=False) if isinstance(o, Renew) else o for o in orders]
             try:
                 batch = await self._loop.run_in_executor(self._thread, self._committer.commit, orders)
-            except _BAD_ORDER as error:
-                await self._isolate(orders, error)
-                return
             except Exception as error:
-                orders = await self._back_off(orders, error)
+                if _hopeless(error):
+                    await self._isolate(orders, error)
+                    return
+                await self._back_off(error)
             else:
                 self._on_commit(time.monotonic() - started)
                 self._deliver(batch)
@@ -157,20 +183,25 @@ class Writer:
             await self._commit(orders[: len(orders) // 2])
             await self._commit(orders[len(orders) // 2 :])
             return
-        log.error("The ledger cannot take an order (%s): %s", type(orders[0]).__name__, cause_of(error))
-        if isinstance(orders[0], Ask) and self._wanted(orders[0]):
-            self._answers[orders[0]].set_exception(UnwritableError(cause_of(error)))
+        order = orders[0]
+        log.error("The ledger cannot take an order (%s): %s", type(order).__name__, cause_of(error))
+        if isinstance(order, Ask) and self._wanted(order):
+            self._answers[order].set_exception(UnwritableError(cause_of(error)))
+            self._abandon(order, None)
+        elif isinstance(order, Settle) and order.charge.outcome != "lost":
+            # The hold must still end, and its own figures are known to fit.
+            hold = order.hold
+            usage = Usage(hold.input_tokens, hold.output_tokens)
+            charge = Charge(hold.model, None, "hold", "lost", usage, hold.cost_nanos, hold.priced_by)
+            await self._commit([Settle(hold, charge)])
 
-    async def _back_off(self, orders: list[Order], error: Exception) -> list[Order]:
+    async def _back_off(self, error: Exception) -> None:
         if self._failure is None:
             log.warning("The ledger cannot be written (%s). Trying again.", cause_of(error))
         self._failure = cause_of(error)
         # Other engines may have been cut off too. Give them time to renew before their holds are taken.
         self._trusts_leases_from = time.monotonic() + LEASE_MS / 1000
         await asyncio.sleep(RETRY_S)
-        return [
-            order._replace(trusts_leases=False) if isinstance(order, Renew) else order for order in orders
-        ]
 
     def _wanted(self, ask: Ask) -> bool:
         answer = self._answers.get(ask)
@@ -181,7 +212,10 @@ class Writer:
 
     def _abandon(self, ask: Ask, answer: Answer | None) -> None:
         """End whatever hold is left by a call that nobody is waiting for."""
-        hold = ask.replaces if answer is None and ask.since_ms is None else answer
+        hold = answer or ask.replaces
+        if answer is None and ask.replaces and ask.since_ms is not None:
+            # It gave its hold up when it began to wait, but its first attempt is still to be entered.
+            hold = ask.replaces._replace(input_tokens=0, output_tokens=0, cost_nanos=0)
         if isinstance(hold, Hold):
             self.submit(Settle(hold, Charge(hold.model, None, "none", "error")))
 
@@ -220,7 +254,7 @@ class Writer:
                 self._shed()
             elif now - renewed >= RENEW_EVERY_S or (self._failure and self._busy_since is None):
                 renewed = now
-                self.submit(Renew(trusts_leases=now >= self._trusts_leases_from))
+                self.submit(Renew())
 
     def _shed(self) -> None:
         """Drop the calls that were turned away, so that a long outage does not fill the queue."""
