@@ -1,0 +1,44 @@
+"""A ledger on each database, which must verify when its test is over."""
+
+import pytest
+
+from ledger.writer import Writer
+from tests.ledger.rig import Rig
+
+
+@pytest.fixture
+def rig(ledger_address):
+    rig = Rig(ledger_address)
+    try:
+        yield rig
+        assert rig.differences() == []
+    finally:
+        rig.close()
+
+
+@pytest.fixture
+def engine(rig):
+    return rig.engine()
+
+
+@pytest.fixture
+async def open_writer(rig):
+    """Opens writers that are closed after the test. Each has `heard`, what its callbacks were told."""
+    opened = []
+
+    def open_writer(database=None):
+        heard = []
+        writer = Writer(
+            database or rig.database,
+            rig.owner(),
+            lambda _, refusal: heard.append(refusal),
+            heard.append,
+            lambda _: None,
+        )
+        writer.heard = heard
+        opened.append(writer)
+        return writer
+
+    yield open_writer
+    for writer in opened:
+        await writer.close()

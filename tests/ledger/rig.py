@@ -1,0 +1,143 @@
+"""A ledger with a clock that the test turns, and engines that commit one batch at a time."""
+
+import asyncio
+from datetime import datetime
+
+from ledger import changes
+from ledger.admission import Bound
+from ledger.books import locked
+from ledger.budgets import Account, Budget, labels_text
+from ledger.calls import calls
+from ledger.committer import Committer
+from ledger.database import Database
+from ledger.events import read_events
+from ledger.orders import Ask, Owner, Reported, Settle, StartRun
+from ledger.selection import Selection
+from ledger.stored_budgets import standing
+from ledger.usage import Charge, Sums, Usage
+from ledger.verify import differences
+
+# Every token costs this, in or out, so that dollars and tokens tell the same story.
+NANOS_PER_TOKEN = 1_000
+DOLLAR = 10**9
+
+
+def ms(moment):
+    return int(datetime.fromisoformat(moment).timestamp()) * 1000
+
+
+def bound(input_tokens, cap=None, **fields):
+    return Bound(input_tokens, input_tokens * NANOS_PER_TOKEN, NANOS_PER_TOKEN * 10**6, cap=cap, **fields)
+
+
+def ask(account, tokens, replaces=None, **fields):
+    """A call that holds exactly `tokens`, or does not go."""
+    return Ask(account, "m", bound(tokens - 1, 1, **fields), "setting", replaces)
+
+
+def charge(input_tokens, output_tokens=0, cached_tokens=0):
+    usage = Usage(input_tokens, output_tokens, cached_tokens)
+    return Charge("m", 200, "provider", "ok", usage, usage.tokens * NANOS_PER_TOKEN, "setting")
+
+
+def line(account, sequence, input_tokens, output_tokens=0, cached_tokens=0, model="m", priced=True):
+    parts = (input_tokens + output_tokens, cached_tokens, output_tokens)
+    costs = (tokens * NANOS_PER_TOKEN * priced for tokens in parts)
+    sums = Sums(1, input_tokens, output_tokens, cached_tokens, 0, *costs)
+    return Reported(account, sequence, model, sums, "setting" if priced else None)
+
+
+async def until(condition):
+    async with asyncio.timeout(60):
+        while not condition():
+            await asyncio.sleep(0.005)
+
+
+class Engine:
+    def __init__(self, rig, owner):
+        self.rig, self.owner = rig, owner
+        self.committer = Committer(rig.database, owner)
+
+    def commit(self, *orders):
+        return self.committer.commit(orders)
+
+    def start(self, agent="coder", labels=(), budgets=(), **fields):
+        account = self.rig.account(agent, labels, budgets, **fields)
+        self.commit(StartRun(account, True))
+        return account
+
+    def decide(self, order):
+        """The answer to an ask, or None if it has to wait."""
+        return self.commit(order).answers.get(order)
+
+    def hold(self, account, tokens, **fields):
+        return self.decide(ask(account, tokens, **fields))
+
+    def settle(self, hold, *counts):
+        return self.commit(Settle(hold, charge(*counts)))
+
+    def spend(self, account, tokens):
+        return self.settle(self.hold(account, tokens), tokens)
+
+    def die(self):
+        self.rig.dead.add(self.owner.process)
+        self.committer.close()
+
+
+class Rig:
+    def __init__(self, address):
+        self.address = address
+        self.now_ms = ms("2026-03-10T12:00Z")
+        self.database = Database(address, lambda: self.now_ms)
+        self.dead = set()
+        self._engines = []
+        self._names = 0
+
+    def close(self):
+        for engine in self._engines:
+            engine.committer.close()
+        self.database.close()
+
+    def _name(self, kind):
+        self._names += 1
+        return f"{kind}{self._names}"
+
+    def owner(self, machine="here"):
+        name = self._name("engine")
+        return Owner(name, machine, name, lambda process: process not in self.dead)
+
+    def engine(self, machine="here"):
+        self._engines.append(Engine(self, self.owner(machine)))
+        return self._engines[-1]
+
+    def account(self, agent="coder", labels=(), budgets=(), **fields):
+        return Account(self._name("run"), agent, "acme", labels_text(dict(labels)), tuple(budgets), **fields)
+
+    def budget(self, limit, scope="all", unit="tokens", window="cumulative", **fields):
+        budget = Budget(scope, unit, window, limit, **fields)
+        with locked(self.database) as books:
+            changes.set_budget(books, budget)
+        return budget
+
+    def figures(self, budget=None, run=None):
+        """(spent, held) under a budget; by default, the tokens of everything."""
+        budget = budget or Budget("all", "tokens", "cumulative", 0)
+        with self.database.read() as connection:
+            found = standing(connection, budget, self.now_ms, run)
+        return found.spent, found.held
+
+    def calls(self):
+        with self.database.read() as connection:
+            return list(calls(connection, Selection()))
+
+    def events(self, *kinds):
+        with self.database.read() as connection:
+            return [event for event in read_events(connection) if event.kind in kinds]
+
+    def differences(self):
+        with self.database.read() as connection:
+            return list(differences(connection))
+
+    def query(self, statement):
+        with self.database.read() as connection:
+            return connection.execute(statement).all()
