@@ -21,7 +21,8 @@ def read_events(connection: Connection) -> Iterator[Event]:
 
 
 def count_events(connection: Connection) -> dict[tuple[str, ...], int]:
-    """How many there have been of each (kind, detail, scope, unit, window)."""
+    """How many there have been of each (kind, detail, scope, unit, window), in the order first seen."""
     columns = [schema.events.c[name] for name in ("kind", "detail", "scope", "unit", "window")]
-    rows = connection.execute(select(*columns, func.count()).group_by(*columns))
+    query = select(*columns, func.count()).group_by(*columns)
+    rows = connection.execute(query.order_by(func.min(schema.events.c.at_ms), *columns))
     return {tuple(row[:-1]): row[-1] for row in rows}

@@ -8,7 +8,7 @@ from typing import Any
 from sqlalchemy import Connection, Row, func, select
 
 from ledger import schema
-from ledger.budgets import Account
+from ledger.budgets import Account, Unit
 from ledger.orders import Context
 from ledger.reconciliation import Verdict, verdict
 from ledger.rollups import slices
@@ -37,6 +37,21 @@ class RunReport:
     @property
     def verdict(self) -> Verdict:
         return verdict(self.observed.billed, self.self_reported.billed)
+
+    @property
+    def difference(self) -> int | None:
+        """Self-reported tokens less observed ones; None unless both are known."""
+        observed, reported = self.observed.usage, self.self_reported.usage
+        return None if observed is None or reported is None else reported.tokens - observed.tokens
+
+    @property
+    def bypasses(self) -> bool:
+        """Whether it was offered the proxy, and there are signs that calls went round it."""
+        unseen = self.observed.empty and self.context is not None and self.context.used > 0
+        return self.proxied and (self.billed.self_reported.tokens > 0 or unseen)
+
+    def spent(self, unit: Unit) -> int:
+        return self.billed.billed.cost_nanos if unit == "dollars" else self.billed.billed.tokens
 
     @property
     def tiers(self) -> dict[str, str]:
@@ -71,6 +86,20 @@ def run_reports(
         query = query.order_by(runs.c.started_ms.desc(), runs.c.id).limit(latest)
     for rows in connection.execute(query.execution_options(yield_per=RUNS_AT_ONCE)).partitions():
         yield from _filled(connection, rows)
+
+
+def recent_runs(connection: Connection, since_ms: int, most: int) -> list[RunReport]:
+    """The newest open runs, then the last to end since a time: `most` of each, at most."""
+    runs = schema.runs
+    still_open = select(runs).where(runs.c.ended_ms.is_(None)).order_by(runs.c.started_ms.desc())
+    ended = select(runs).where(runs.c.ended_ms >= since_ms).order_by(runs.c.ended_ms.desc())
+    rows = [row for query in (still_open, ended) for row in connection.execute(query.limit(most))]
+    return _filled(connection, rows) if rows else []
+
+
+def has_run(connection: Connection, agent: str) -> bool:
+    runs = schema.runs
+    return connection.scalar(select(runs.c.id).where(runs.c.agent == agent).limit(1)) is not None
 
 
 def count_unmetered(connection: Connection, selection: Selection) -> int:

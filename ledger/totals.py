@@ -1,5 +1,6 @@
 """Billed usage added up, with how much of it is less than certain."""
 
+from collections.abc import Iterable
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -19,6 +20,19 @@ class Totals:
     refused_calls: int = 0
     failed_calls: int = 0
     unmetered_calls: int = 0
+
+    @classmethod
+    def of(cls, parts: Iterable["Totals"]) -> "Totals":
+        whole = cls()
+        for part in parts:
+            whole.billed = whole.billed.plus(part.billed)
+            whole.estimated = whole.estimated.plus(part.estimated)
+            whole.self_reported = whole.self_reported.plus(part.self_reported)
+            whole.unpriced = whole.unpriced.plus(part.unpriced)
+            whole.refused_calls += part.refused_calls
+            whole.failed_calls += part.failed_calls
+            whole.unmetered_calls += part.unmetered_calls
+        return whole
 
     def add(self, series: Series, sums: Sums) -> None:
         if series.outcome == "refused":

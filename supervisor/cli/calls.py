@@ -1,0 +1,23 @@
+"""`tallygate calls`: single model calls, oldest first."""
+
+from typing import Any
+
+import click
+
+from ledger.calls import calls
+from supervisor.cli.output import say_json_lines
+from supervisor.views.options import opened, selecting
+from supervisor.views.tables import show_calls
+
+
+@click.command("calls")
+@selecting
+@click.option("--json", "as_json", is_flag=True, help="Print one JSON object a line.")
+def command(as_json: bool, **selected: Any) -> None:
+    """List the model calls of both tiers, oldest first, with corrections folded in."""
+    with opened(**selected) as (database, query):
+        if as_json:
+            with database.read() as connection:
+                say_json_lines(call.as_json() for call in calls(connection, query.selection))
+        else:
+            show_calls(database, query)
