@@ -2,14 +2,30 @@
 
 import re
 import tomllib
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
-from functools import cache
-from importlib.resources import files
+from functools import cache, reduce
 from pathlib import Path
 from typing import Any
 
+from ledger.errors import InvalidError
+from supervisor.presets import documents, layers
+from supervisor.presets.documents import Document, filled
 from supervisor.providers import Api, Provider
+
+__all__ = ["Preset", "Situation", "filled", "preset_for", "preset_names"]
+
+OTHER = "other"
+_SHIPPED = Path(__file__).parent
+_LAUNCHERS = {"npx", "bunx", "pnpx", "uvx", "npm", "pnpm", "yarn", "bun", "uv", "pipx", "node", "env"}
+_LAUNCHER_VERBS = {"exec", "dlx", "x", "tool", "run"}
+_LAUNCHER_OPTIONS = {
+    *("-p", "--package", "--from", "--with", "-w", "--python", "--spec", "--registry", "--cache", "--prefix"),
+    *("--index", "--index-url", "--default-index", "--extra-index-url", "--directory", "--project", "-u"),
+}
+_PACKAGE = re.compile(
+    r"(?:npm:)?(@[\w.-]+/[\w.-]+)(?:@.*)?|(?:.*/)?([\w.-]+?)(?:\.exe|\.js)?(?:[@\[=<>~].*)?"
+)
 
 
 @dataclass(frozen=True)
@@ -31,34 +47,91 @@ class Situation:
 
 @dataclass(frozen=True)
 class Preset:
+    """`route` is set by a name such as `opencode:anthropic`, for a gateway to that provider."""
+
     name: str
     facts: Mapping[str, Any]
+    route: str | None = None
 
     @property
     def providers(self) -> Sequence[str]:
         """The ids of the providers whose key, if the user has it, supplies the upstream. The first wins."""
-        return tuple(self.facts["providers"])
+        return tuple(each for each in self.facts["providers"] if self.route in (None, each))
 
     @property
     def settings(self) -> Mapping[str, str]:
         """Defaults for settings that the user has not given."""
         return dict(self.facts.get("settings", {}))
 
+    def name_for(self, provider: Provider | None) -> str:
+        """The `preset` setting that treats any host as this preset treats the provider."""
+        return f"{self.name}:{self._route_name(provider)}" if len(self.facts["routes"]) > 1 else self.name
+
     def api(self, provider: Provider | None) -> Api:
         """The API that the agent will speak to this provider, or to an unknown host."""
-        api: Api = self.facts["api"]
+        api: Api = self.facts["routes"][self._route_name(provider)].get("api", "openai")
         return api
 
     def apply(self, situation: Situation) -> tuple[list[str], dict[str, str]]:
         """The command and the whole environment to start the agent with. Raises InvalidError."""
-        added = {name: filled(text, situation.variables) for name, text in self.facts.get("env", {}).items()}
-        return list(situation.command), {**added, **situation.environment}
+        given, proxy_url = situation.environment, situation.variables.get("proxy_url")
+        own = documents.own_configuration(self.facts.get("own", {}), given)
+        names = {**given, **situation.variables, "shipped": str(_SHIPPED), "model": situation.model or ""}
+        chosen = [self.facts.get("always", {})]
+        if self._speaks_acp(situation.command):
+            chosen.append(self.facts.get("asking", {}))
+        if proxy_url:
+            route = self.facts["routes"][self._route_name(situation.provider)]
+            chosen += [self.facts.get("routed", {}), route]
+            openai_url = given.get("OPENAI_BASE_URL", "")
+            names["openai_url"] = openai_url if openai_url.startswith(proxy_url) else proxy_url
+            names["model"] = self._model(situation, route, own)
+        layer = documents.rendered(reduce(documents.merged, chosen), names)
+        return (
+            layers.arguments(layer, situation.command, self.facts.get("aliases", {})),
+            layers.variables(layer, given, own, proxy_url, situation.folder),
+        )
+
+    def _route_name(self, provider: Provider | None) -> str:
+        if self.route:
+            return self.route
+        wanted = provider.id if provider else self.facts.get("unknown_host", OTHER)
+        return wanted if wanted in self.facts["routes"] else OTHER
+
+    def _speaks_acp(self, command: Sequence[str]) -> bool:
+        """A program that we do not know, such as the user's own script, is taken to."""
+        words = self.facts.get("acp_words")
+        if not words or set(_programs(command)).isdisjoint(self.facts["commands"]):
+            return True
+        return not {*_programs(command), *command}.isdisjoint(words)
+
+    def _model(self, situation: Situation, route: Document, own: Document) -> str:
+        """The setting, else the user's own choice if the route serves it, else the route's default."""
+        if "own" not in self.facts:
+            return situation.model or ""
+        theirs = situation.model or documents.at(own, self.facts["own"]["model"])
+        if isinstance(theirs, str) and (found := re.fullmatch(route["own_model"], theirs)):
+            return found[1]
+        # An unknown host may be a gateway to anything, so the usual provider's model is worth a try.
+        guess = (
+            self.facts["routes"][self.facts["providers"][0]]["model"] if situation.provider is None else None
+        )
+        if model := situation.model or route.get("model") or guess:
+            return str(model)
+        raise InvalidError(
+            f"The {self.name} preset has no default model for this upstream. Add --set model=NAME."
+        )
 
 
 @cache
 def _presets() -> dict[str, Preset]:
-    table = tomllib.loads(files(__name__).joinpath("presets.toml").read_text("utf-8"))
-    return {name: Preset(name, facts) for name, facts in table.items()}
+    table = tomllib.loads((_SHIPPED / "presets.toml").read_text("utf-8"))
+    return {name: Preset(name, facts) for name, facts in table.items()} | {
+        f"{name}:{route}": Preset(name, facts, route)
+        for name, facts in table.items()
+        for route in facts["routes"]
+        if len(facts["routes"]) > 1
+    }
 
 
 def preset_names() -> list[str]:
@@ -69,9 +142,22 @@ def preset_for(chosen: str | None, command: Sequence[str]) -> Preset | None:
     """`chosen` is the `preset` setting."""
     if chosen is not None:
         return _presets().get(chosen)
-    return next((each for each in _presets().values() if Path(command[0]).name in each.facts["commands"]), None)
+    programs = set(_programs(command))
+    return next((each for each in _presets().values() if programs & set(each.facts["commands"])), None)
 
 
-def filled(text: str, variables: Mapping[str, str]) -> str:
-    """Fill in `{name}` for the names given. All other braces stay, so JSON needs no escaping."""
-    return re.sub(r"\{(\w+)\}", lambda found: variables.get(found[1], found[0]), text)
+def _programs(command: Sequence[str]) -> Iterator[str]:
+    """The program or package that a command runs, after any launchers that lead to it, without versions."""
+    words, launched = iter(command), False
+    for word in words:
+        if launched and word in _LAUNCHER_OPTIONS:
+            next(words, None)
+        elif not (
+            launched and (word.startswith("-") or word in _LAUNCHER_VERBS or re.match(r"\w+=[^=]", word))
+        ):
+            found = _PACKAGE.fullmatch(word)
+            name = found[1] or found[2] if found else word
+            yield name
+            if name not in _LAUNCHERS:
+                return
+            launched = True

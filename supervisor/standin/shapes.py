@@ -153,6 +153,7 @@ def _text_steps(part: Json) -> Json:
 
 def _messages(ask: Ask, reply: Reply) -> Rendered:
     block: Json
+    empty: Json
     if isinstance(reply.content, ToolCall):
         block = {"type": "tool_use", "id": f"toolu_{reply.number}", "name": reply.content.name}
         empty, block = block | {"input": {}}, block | {"input": reply.content.arguments}
@@ -165,7 +166,7 @@ def _messages(ask: Ask, reply: Reply) -> Rendered:
     usage = {"input_tokens": reply.usage.input_tokens, "output_tokens": reply.usage.output_tokens}
     ending = {"stop_reason": reason, "stop_sequence": None}
     head = {"id": f"msg_{reply.number}", "type": "message", "role": "assistant", "model": ask.model}
-    opening = head | {"content": [], "stop_reason": None, "usage": usage | {"output_tokens": 0}}
+    opening: Json = head | {"content": [], "stop_reason": None, "usage": usage | {"output_tokens": 0}}
     return Rendered(
         {**head, **ending, "content": [block], "usage": usage},
         [
