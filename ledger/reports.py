@@ -4,7 +4,7 @@ import json
 from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass
-from datetime import datetime, timedelta
+from datetime import date, datetime, timedelta
 from functools import lru_cache
 from zoneinfo import ZoneInfo
 
@@ -87,7 +87,10 @@ def _labels(text: str) -> dict[str, str]:
 
 @lru_cache(maxsize=65_536)
 def _period(name: str, at_ms: int, timezone: str) -> str:
-    day = datetime.fromtimestamp(at_ms // 1000, ZoneInfo(timezone)).date()
+    return period_of(name, datetime.fromtimestamp(at_ms // 1000, ZoneInfo(timezone)).date())
+
+
+def period_of(name: str, day: date) -> str:
     if name == "week":
         day -= timedelta(days=day.weekday())
     return f"{day:%Y-%m}" if name == "month" else day.isoformat()

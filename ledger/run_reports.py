@@ -47,8 +47,8 @@ class RunReport:
     @property
     def bypasses(self) -> bool:
         """Whether it was offered the proxy, and there are signs that calls went round it."""
-        unseen = self.observed.empty and self.context is not None and self.context.used > 0
-        return self.proxied and (self.billed.self_reported.tokens > 0 or unseen)
+        worked = self.ended_ms is not None and self.context is not None and self.context.used > 0
+        return self.proxied and (self.billed.self_reported.tokens > 0 or (worked and self.observed.empty))
 
     def spent(self, unit: Unit) -> int:
         return self.billed.billed.cost_nanos if unit == "dollars" else self.billed.billed.tokens

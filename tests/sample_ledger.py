@@ -108,19 +108,17 @@ class SampleLedger:
     def month(self, calls_a_run=6):
         """Thirty days of four agents' work, ending now."""
         chance, end_ms = random.Random(1), self.now_ms
-        agents = {
-            "builder": ("claude-sonnet-4-5", 3_000, 15_000),
-            "reviewer": ("gpt-5", 1_250, 10_000),
-            "triage": ("gemini-2.5-flash", 300, 2_500),
-            "nightly-docs": ("claude-haiku-4-5", 1_000, 5_000),
-        }
+        # Nano-dollars for an input token and an output token.
+        rates = {"large": (3_000, 15_000), "medium": (1_200, 6_000), "small": (300, 2_500)}
+        agents = {"builder": (8, 2, 0), "reviewer": (2, 8, 0), "triage": (0, 2, 8), "nightly-docs": (1, 4, 5)}
         for day in range(30, 0, -1):
-            for turn, (agent, (model, rate_in, rate_out)) in enumerate(agents.items()):
+            for turn, (agent, mix) in enumerate(agents.items()):
                 self.now_ms = end_ms - day * DAY_MS + (turn + 1) * 5 * HOUR_MS
                 run = self.start(agent, team="platform" if turn % 2 else "product")
                 weekend = (self.now_ms // DAY_MS + 3) % 7 > 4
                 for _ in range(chance.randint(calls_a_run // 2, calls_a_run) // (3 if weekend else 1) + 1):
                     self.now_ms += 30_000
+                    model, (rate_in, rate_out) = chance.choices(list(rates.items()), mix)[0]
                     tokens_in, tokens_out = chance.randint(40_000, 180_000), chance.randint(500, 9_000)
                     cached = int(tokens_in * chance.uniform(0.4, 0.9))
                     nanos = (tokens_in - cached) * rate_in + cached * rate_in // 10 + tokens_out * rate_out

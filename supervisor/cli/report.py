@@ -1,10 +1,13 @@
 """`tallygate report`: billed usage, as a table, JSON, CSV or a page of charts."""
 
+import sys
 from typing import Any
 
 import click
 
-from supervisor.cli.output import say_json
+from ledger.errors import InvalidError
+from supervisor import values
+from supervisor.cli.output import note, say_json
 from supervisor.views.documents import report_document, say_report_csv
 from supervisor.views.options import one_format, opened, selecting
 from supervisor.views.query import groups
@@ -21,18 +24,38 @@ from supervisor.views.tables import show_report
 @selecting
 @click.option("--json", "as_json", is_flag=True, help="Print JSON.")
 @click.option("--csv", "as_csv", is_flag=True, help="Print CSV.")
-def command(by: tuple[str, ...], as_json: bool, as_csv: bool, **selected: Any) -> None:
+@click.option("--html", metavar="FILE", help="Write one page with charts; - is stdout.")
+def command(by: tuple[str, ...], as_json: bool, as_csv: bool, html: str | None, **selected: Any) -> None:
     """Show billed usage.
 
     \b
       tallygate report --by day,model --since 7d
     """
-    one_format(json=as_json, csv=as_csv)
+    one_format(json=as_json, csv=as_csv, html=html is not None)
     by = groups(by)
     with opened(**selected) as (database, query):
         if as_json:
             say_json(report_document(database, query, by))
         elif as_csv:
             say_report_csv(database, query, by)
+        elif html is not None:
+            # Imported here because the chart library is slow to load.
+            from supervisor.views.page import report_page
+
+            _write(html, report_page(database, query, by).encode(errors="replace"))
         else:
             show_report(database, query, by)
+
+
+def _write(target: str, page: bytes) -> None:
+    if target == "-":
+        sys.stdout.buffer.write(page)
+        return
+    if not target.strip() or target.startswith("--"):
+        raise InvalidError("--html needs the name of a file, as in: tallygate report --html report.html")
+    path = values.path(target)
+    try:
+        path.write_bytes(page)
+    except OSError as error:
+        raise InvalidError(f"Cannot write {path}: {error.strerror}. Choose another place.") from None
+    note(f"Wrote {path}")

@@ -6,7 +6,7 @@ from sqlalchemy import Connection
 
 from ledger.money import dollars_text
 from ledger.reports import LABEL, Key, Report
-from ledger.run_reports import count_unmetered, run_reports
+from ledger.run_reports import RunReport, count_unmetered, run_reports
 from ledger.selection import Selection
 from ledger.totals import Totals
 from supervisor.cli.output import UNKNOWN
@@ -30,6 +30,10 @@ def tokens_cell(totals: Totals) -> str:
 def percent_cell(share: float | None) -> str:
     """Rounded down, so that 100% means all."""
     return UNKNOWN if share is None else f"{int(round(share * 100, 9))}%"
+
+
+def difference_cell(run: RunReport) -> str:
+    return f"{run.difference:+,}" if run.difference else count_cell(run.difference)
 
 
 def usage_table(found: Report) -> tuple[list[str], list[list[str]], list[str], list[str]]:
@@ -79,7 +83,7 @@ def doubts(totals: Totals) -> dict[str, str]:
 
 
 def footnotes(total: Totals) -> list[str]:
-    lines = [f"{mark}  {text}" for mark, text in doubts(total).items()]
+    lines = [f"({mark}) {text}" for mark, text in doubts(total).items()]
     if total.usage and not lines:
         lines.append("Nothing is estimated, self-reported or unpriced.")
     free = {"refused call": total.refused_calls, "failed call": total.failed_calls}

@@ -17,6 +17,7 @@ from supervisor.cli.tables import say_long_table, say_table, terminal_width, wra
 from supervisor.views.figures import (
     cost_cell,
     count_cell,
+    difference_cell,
     doubts,
     footnotes,
     missing_notes,
@@ -67,7 +68,7 @@ def show_comparisons(database: Database, query: Query, runs: Sequence[Comparison
             run.verdict + (" (open)" if run.ended_ms is None else ""),
             tokens_cell(run.observed),
             tokens_cell(run.self_reported),
-            UNKNOWN if run.difference is None else f"{run.difference:+,}" if run.difference else "0",
+            difference_cell(run),
             tokens_cell(run.billed),
             cost_cell(run.billed.cost_nanos),
         ]
