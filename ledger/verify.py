@@ -6,9 +6,22 @@ the ledger.
 
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
-from typing import Any
+from functools import cache
+from typing import Any, NamedTuple
 
-from sqlalchemy import BigInteger, ColumnElement, Connection, cast, func, literal, or_, select, union_all
+from sqlalchemy import (
+    BigInteger,
+    ColumnElement,
+    Connection,
+    Executable,
+    bindparam,
+    cast,
+    func,
+    literal,
+    or_,
+    select,
+    union_all,
+)
 
 from ledger import schema
 from ledger.books import Books
@@ -41,10 +54,10 @@ def differences(connection: Connection, progress: Progress = lambda _: None) -> 
     named = {
         row[0]: Series._make(row[1:]) for row in connection.execute(select(table.c.id, *series_columns()))
     }
-    steps = [*_day_steps(connection), *_run_steps(connection), (ALL_TIME, False, [], [])]
+    steps = [*_day_steps(connection), *_run_steps(connection), _Step(ALL_TIME)]
     balances = [Balance(*row) for row in connection.execute(select(schema.balances)).all()]
-    for done, (grain_ms, by_run, of_entries, of_rollups) in enumerate(steps):
-        yield from _rollup_differences(connection, named, grain_ms, by_run, of_entries, of_rollups)
+    for done, step in enumerate(steps):
+        yield from _rollup_differences(connection, named, step)
         progress((done + 1) / (len(steps) + len(balances)))
     for done, balance in enumerate(balances, len(steps)):
         yield from _balance_difference(connection, named, balance)
@@ -75,60 +88,76 @@ def repair(books: Books, found: list[Difference]) -> None:
     books.write(balances.delete())
 
 
-_Conditions = list[ColumnElement[bool]]
-_Step = tuple[int, bool, _Conditions, _Conditions]
+class _Step(NamedTuple):
+    """The rows of one grain: between two times, or of the runs after `low` and up to `high`."""
+
+    grain_ms: int
+    by_run: bool = False
+    low: int | str | None = None
+    high: int | str | None = None
 
 
 def _day_steps(connection: Connection) -> Iterator[_Step]:
-    at_ms, start_ms = schema.entries.c.at_ms, schema.rollups.c.start_ms
+    at_ms = schema.entries.c.at_ms
     start = -FOREVER.end_ms
     while True:
         first = connection.scalar(select(func.min(at_ms)).where(at_ms >= start))
         end = FOREVER.end_ms if first is None else first - first % DAY_MS + DAY_MS
         for grain_ms in (QUARTER_MS, DAY_MS):
-            yield grain_ms, False, [at_ms >= start, at_ms < end], [start_ms >= start, start_ms < end]
+            yield _Step(grain_ms, False, start, end)
         if first is None:
             return
         start = end
 
 
 def _run_steps(connection: Connection) -> Iterator[_Step]:
-    ids, ours, theirs = schema.runs.c.id, schema.entries.c.run, schema.rollups.c.run
+    ids = schema.runs.c.id
     after = ""
     while last := connection.scalar(
         select(ids).where(ids > after).order_by(ids).offset(RUNS_AT_ONCE).limit(1)
     ):
-        yield ALL_TIME, True, [ours > after, ours <= last], [theirs > after, theirs <= last]
+        yield _Step(ALL_TIME, True, after, last)
         after = last
-    yield ALL_TIME, True, [ours > after], [theirs > after]
+    yield _Step(ALL_TIME, True, after)
 
 
-def _rollup_differences(
-    connection: Connection,
-    named: dict[int, Series],
-    grain_ms: int,
-    by_run: bool,
-    of_entries: _Conditions,
-    of_rollups: _Conditions,
-) -> Iterator[Difference]:
+@cache
+def _unequal_rows(grain_ms: int, by_run: bool, has_high: bool) -> Executable:
+    """Kept, because it takes longer to build than to run on a quiet day's rows."""
     entries, rollups, names = schema.entries, schema.rollups, Sums._fields
+
+    def within(run: ColumnElement[str], time: ColumnElement[int]) -> list[ColumnElement[bool]]:
+        if by_run:
+            return [run > bindparam("low"), *([run <= bindparam("high")] if has_high else [])]
+        return [time >= bindparam("low"), time < bindparam("high")] if grain_ms else []
+
     run = (entries.c.run if by_run else literal("")).label("run")
     start = start_of(entries.c.at_ms, grain_ms) if grain_ms else literal(0).label("start_ms")
     keys = [entries.c.series, *([run] if by_run else []), *([start] if grain_ms else [])]
     zeros = [literal(0) for _ in names]
-    truth = select(run, start, entries.c.series, *summed(entries), *zeros).where(*of_entries).group_by(*keys)
+    truth = select(run, start, entries.c.series, *summed(entries), *zeros)
+    truth = truth.where(*within(entries.c.run, entries.c.at_ms)).group_by(*keys)
     stored = select(
         rollups.c.run, rollups.c.start_ms, rollups.c.series, *zeros, *(rollups.c[name] for name in names)
     )
     stored = stored.where(
-        rollups.c.grain_ms == grain_ms, *of_rollups, *([] if by_run else [rollups.c.run == ""])
+        rollups.c.grain_ms == grain_ms,
+        *within(rollups.c.run, rollups.c.start_ms),
+        *([] if by_run else [rollups.c.run == ""]),
     )
     both = list(union_all(truth, stored).subquery().c)
     totals = [cast(func.sum(column), BigInteger) for column in both[3:]]
     unequal = (ours != theirs for ours, theirs in zip(totals, totals[len(names) :], strict=False))
-    for run_id, start_ms, series, *figures in connection.execute(
-        select(*both[:3], *totals).group_by(*both[:3]).having(or_(*unequal))
-    ).all():
+    return select(*both[:3], *totals).group_by(*both[:3]).having(or_(*unequal))
+
+
+def _rollup_differences(
+    connection: Connection, named: dict[int, Series], step: _Step
+) -> Iterator[Difference]:
+    grain_ms, names = step.grain_ms, Sums._fields
+    query = _unequal_rows(grain_ms, step.by_run, step.high is not None)
+    rows = connection.execute(query, {"low": step.low, "high": step.high}).all()
+    for run_id, start_ms, series, *figures in rows:
         of = named.get(series)
         period = {DAY_MS: "the day from", QUARTER_MS: "the quarter hour from"}.get(grain_ms)
         when = f"{period} {timestamp_text(start_ms)}" if period else f"run {run_id}" if run_id else "all time"

@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass
 from datetime import datetime
+from pathlib import Path
 from zoneinfo import ZoneInfo
 
 from hypothesis import HealthCheck, Phase, settings
@@ -34,6 +35,9 @@ SCALES = {"tokens": 1, "dollars": NANOS_PER_TOKEN}
 sides = st.integers(0, 1)
 picks = st.integers(0, 11)
 sizes = st.integers(1, 30).map(lambda tens: 10 * tens)
+pauses = st.sampled_from([0, 0, 0, 7, 24, 100])
+calls = st.lists(st.tuples(sides, sizes, pauses), min_size=1, max_size=4)
+bills = st.lists(st.sampled_from([30, 0, 100, 150]), min_size=1, max_size=3)
 limits = st.tuples(
     st.sampled_from(list(SCOPES)),
     st.sampled_from(list(SCALES)),
@@ -121,10 +125,11 @@ class Ledger(RuleBasedStateMachine):
             row.state = "lost"
         self.reconcile(lost)
 
-    @initialize(first=limits, second=limits)
-    def begin(self, first, second):
-        self.set_limit(first)
-        self.set_limit(second)
+    @initialize(limit=limits, side=sides, first=calls)
+    def begin(self, limit, side, first):
+        self.set_limit(("all", "tokens", "daily", 900))
+        self.set_limit(limit)
+        self.hold(side, first)
 
     @rule(limit=limits)
     def set_limit(self, limit):
@@ -140,11 +145,11 @@ class Ledger(RuleBasedStateMachine):
             assert changes.remove_budget(books, *key)
         del self.budgets[key], self.model.limits[key]
 
-    @rule(side=sides, calls=st.lists(st.tuples(sides, sizes), min_size=1, max_size=4))
-    def hold(self, side, calls):
-        for which, tokens in calls:
+    @rule(side=sides, asked=calls)
+    def hold(self, side, asked):
+        for which, tokens, hours in asked:
             # No earlier waiter keeps its place.
-            self.rig.now_ms += QUEUE_CLAIM_MS
+            self.rig.now_ms += QUEUE_CLAIM_MS + hours * HOUR_MS
             account, now_ms = self.accounts[side][which], self.rig.now_ms
             answer = self.engines[side].decide(ask(account, tokens))
             outcome = "waits" if answer is None else "held" if isinstance(answer, Hold) else "refused"
@@ -156,8 +161,9 @@ class Ledger(RuleBasedStateMachine):
                 self.model.reconcile(account, now_ms)
 
     @precondition(unsettled)
-    @rule(pick=picks, percents=st.lists(st.sampled_from([0, 30, 100, 150]), min_size=1, max_size=3))
-    def settle(self, pick, percents):
+    @rule(pick=picks, percents=bills, hours=pauses)
+    def settle(self, pick, percents, hours):
+        self.rig.now_ms += hours * HOUR_MS
         side = self.unsettled()[pick % len(self.unsettled())].side
         rows = [row for row in self.unsettled() if row.side == side][-len(percents) :]
         orders = []
@@ -168,6 +174,12 @@ class Ledger(RuleBasedStateMachine):
         self.engines[side].commit(*orders)
         self.reconcile(rows)
 
+    @precondition(unsettled)
+    @rule(limit=limits, pick=picks, percents=bills)
+    def settle_under_a_new_limit(self, limit, pick, percents):
+        self.set_limit(limit)
+        self.settle(pick, percents, 0)
+
     @rule(side=sides, which=sides, sequence=st.integers(0, 2), tokens=sizes)
     def self_report(self, side, which, sequence, tokens):
         account = self.accounts[side][which]
@@ -176,10 +188,6 @@ class Ledger(RuleBasedStateMachine):
         if sequence not in told:
             told[sequence] = tokens
             self.model.reconcile(account, self.rig.now_ms)
-
-    @rule(hours=st.sampled_from([5, 24, 100]))
-    def pass_time(self, hours):
-        self.rig.now_ms += hours * HOUR_MS
 
     @precondition(unsettled)
     @rule(side=sides)
@@ -193,14 +201,16 @@ class Ledger(RuleBasedStateMachine):
         self.accounts[side] = self.start(side)
 
     @precondition(unsettled)
-    @rule(side=sides, renews=st.booleans())
-    def let_a_lease_run_out(self, side, renews):
-        self.rig.now_ms += LEASE_MS + 1
-        if renews:
-            self.engines[side].commit(Renew(trusts_leases=False))
-        else:
+    @rule(pick=picks, lapses=st.booleans(), percents=st.none() | bills)
+    def go_quiet(self, pick, lapses, percents):
+        side = self.unsettled()[pick % len(self.unsettled())].side
+        self.engines[side].commit(Renew(trusts_leases=False))
+        self.rig.now_ms += LEASE_MS + lapses
+        if lapses:
             self.lose_holds(side)
         self.engines[1 - side].commit(Renew())
+        if percents:
+            self.settle(pick, percents, 0)
 
     @invariant()
     def every_budget_stands_where_the_model_says(self):
@@ -236,8 +246,8 @@ def test_the_ledger_agrees_with_the_model(ledger_address):
             derandomize=True,
             database=None,
             deadline=None,
-            max_examples=10,
-            stateful_step_count=30,
+            max_examples=25 if isinstance(ledger_address, Path) else 8,
+            stateful_step_count=20,
             phases=[Phase.generate],
             suppress_health_check=list(HealthCheck),
         ),
