@@ -106,17 +106,18 @@ class Preset:
         return not {*_programs(command), *command}.isdisjoint(words)
 
     def _model(self, situation: Situation, route: Document, own: Document) -> str:
-        """The setting, else the user's own choice if the route serves it, else the route's default."""
+        """An argument, the setting, the user's own choice if the route serves it, or the route's default."""
+        model = layers.typed_model(situation.command, self.facts) or situation.model
         if "own" not in self.facts:
-            return situation.model or ""
-        theirs = situation.model or documents.at(own, self.facts["own"]["model"])
+            return model or ""
+        theirs = model or documents.at(own, self.facts["own"]["model"])
         if isinstance(theirs, str) and (found := re.fullmatch(route["own_model"], theirs)):
             return found[1]
         # An unknown host may be a gateway to anything, so the usual provider's model is worth a try.
         guess = (
             self.facts["routes"][self.facts["providers"][0]]["model"] if situation.provider is None else None
         )
-        if model := situation.model or route.get("model") or guess:
+        if model := model or route.get("model") or guess:
             return str(model)
         raise InvalidError(
             f"The {self.name} preset has no default model for this upstream. Add --set model=NAME."

@@ -3,6 +3,7 @@
 import json
 import os
 from collections.abc import Mapping, Sequence
+from itertools import pairwise
 from pathlib import Path
 from typing import Any
 
@@ -26,6 +27,14 @@ def arguments(layer: Document, given: Sequence[str], aliases: Mapping[str, Seque
         if key not in keys:
             added += ["-c", f"{key}={_toml(value)}"]
     return [*given, *added]
+
+
+def typed_model(given: Sequence[str], facts: Mapping[str, Any]) -> str | None:
+    """The value of the agent's own `--model`, if it has that flag and the user gave it."""
+    aliases = facts.get("aliases", {})
+    flags = ["--model", *aliases["--model"]] if "--model" in aliases else []
+    words = [part for word in given for part in word.split("=", 1)]
+    return next((value for flag, value in pairwise(words) if flag in flags), None)
 
 
 def _toml(value: Any) -> str:

@@ -1,0 +1,81 @@
+"""`tallygate doctor`."""
+
+import os
+
+import click
+
+from ledger.errors import InvalidError, NotFoundError
+from supervisor import registry, settings, values
+from supervisor.cli import INTERRUPTED
+from supervisor.cli.foreground import interruption
+from supervisor.cli.launching import parse_option, run_loop, settings_from
+from supervisor.cli.output import note, printable, say, say_json
+from supervisor.doctor import Examination, examine
+from supervisor.home import Home
+from supervisor.launch import Launch
+
+USAGE = "Run `tallygate doctor NAME` for a registered agent, or `tallygate doctor -- COMMAND`."
+
+
+class _Doctor(click.Command):
+    def parse_args(self, ctx: click.Context, args: list[str]) -> list[str]:
+        """Click drops the `--`, which is all that tells a one-word command from a name."""
+        end = args.index("--") if "--" in args else len(args)
+        ctx.meta["command"] = args[end + 1 :]
+        return super().parse_args(ctx, args[:end])
+
+
+@click.command(cls=_Doctor)
+@click.argument("names", nargs=-1, metavar="[NAME] [-- COMMAND...]")
+@click.option("--set", "pairs", multiple=True, metavar="KEY=VALUE", help="A setting to try. Repeatable.")
+@click.option("--upstream", metavar="URL", help="The endpoint that a real run would use. It is not called.")
+@click.option("--timeout", default="3m", metavar="DURATION", help="Give up after this long. Default: 3m.")
+@click.option("--json", "as_json", is_flag=True, help="Print the checks as JSON.")
+@click.pass_context
+def command(
+    ctx: click.Context,
+    names: tuple[str, ...],
+    pairs: tuple[str, ...],
+    upstream: str | None,
+    timeout: str,
+    as_json: bool,
+) -> int:
+    """Check an agent against a stand-in model: its handshake, its route to the proxy and its model's price.
+
+    Neither the real upstream nor its key is used. Exits 1 if a check fails.
+
+    \b
+      tallygate doctor coder
+      tallygate doctor -- opencode acp
+    """
+    home, words = Home.open(), ctx.meta["command"]
+    if len(names) > 1 or not (names or words):
+        raise InvalidError(USAGE)
+    if not words and registry.lookup(home, values.name(names[0])) is None:
+        raise NotFoundError(f"There is no agent {names[0]}. {USAGE}")
+    given = settings_from(pairs) | ({} if upstream is None else {"metering.upstream_base_url": upstream})
+    launch = Launch(words, next(iter(names), None), settings.checked(given), dict(os.environ), os.getcwd())
+    timeout_s = parse_option("--timeout", values.duration_s, timeout)
+
+    async def examined() -> Examination | None:
+        return await examine(home, launch, timeout_s, interruption())
+
+    found = run_loop(examined())
+    if found is None:
+        return INTERRUPTED
+    if as_json:
+        say_json({**found._asdict(), "checks": [check._asdict() for check in found.checks]})
+    else:
+        _show(found)
+    return 0 if found.healthy else 1
+
+
+def _show(found: Examination) -> None:
+    for check in found.checks:
+        say(printable(f"{check.state:8}{check.name:11}{check.finding}"))
+        if check.fix:
+            say(printable(f"{'':8}{'fix':11}{check.fix}"))
+    for text in found.notes:
+        note(text)
+    if found.stderr:
+        note("\n  ".join(["The agent's stderr ended with:", *found.stderr]))

@@ -1,0 +1,52 @@
+"""Run real agents only where they can reach nothing but loopback, each in a home of its own."""
+
+import fcntl
+import os
+import socket
+import struct
+
+import pytest
+
+from supervisor.standin.model import StandInModel
+from tests.interop.agents import AGENTS
+from tests.interop.user import User
+
+SIOCSIFFLAGS, IFF_UP = 0x8914, 1
+
+
+@pytest.fixture(scope="session", autouse=True)
+def only_loopback():
+    others = [name for _, name in socket.if_nameindex() if name != "lo"]
+    if others or "INTEROP_AGENTS" not in os.environ:
+        pytest.fail("Real agents run only in a namespace with nothing but loopback. Run: make interop", False)
+    with socket.socket() as any_socket:
+        fcntl.ioctl(any_socket, SIOCSIFFLAGS, struct.pack("16sH22x", b"lo", IFF_UP))
+
+
+def pytest_collection_modifyitems(config, items):
+    chosen = os.environ.get("INTEROP_AGENTS", "").split() or AGENTS
+    left_out = [
+        item
+        for item in items
+        if "user" in item.fixturenames
+        and item.nodeid.startswith("tests/interop/")
+        and item.callspec.params["name"] not in chosen
+    ]
+    config.hook.pytest_deselected(items=left_out)
+    items[:] = [item for item in items if item not in left_out]
+
+
+@pytest.fixture
+async def user(name, tmp_path):
+    async with StandInModel() as model:
+        user = User(name, tmp_path, model)
+        try:
+            yield user
+        finally:
+            user.end_what_is_left()
+
+
+def pytest_terminal_summary(terminalreporter):
+    for report in terminalreporter.getreports("passed"):
+        for figure, value in report.user_properties:
+            terminalreporter.write_line(f"{report.head_line}: {figure}: {value}")
