@@ -80,7 +80,7 @@ class SampleLedger:
             changes.adjust(books, hold.call, charge, "as invoiced")
 
     def every_verdict(self):
-        """One run for each verdict, by an agent of that name. Bills 10 calls, 9,900 tokens and $0.080000007."""
+        """A run for each verdict, by an agent of that name. It bills 9,900 tokens and $0.080000007."""
         runs = {}
         for verdict, observed, reported in (
             ("agrees", 1, 1),

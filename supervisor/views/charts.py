@@ -121,7 +121,7 @@ def _placed(amount: int, unit: Unit) -> float:
 
 
 def _mark(amount: int, unit: Unit, name: str) -> dict[str, Any]:
-    return {"value": _placed(amount, unit), "label": f"{_xml_text(name)}: {amount_text(amount, unit)}"}
+    return {"value": _placed(amount, unit), "tooltip": f"{_xml_text(name)}: {amount_text(amount, unit)}"}
 
 
 def _xml_text(text: str) -> str:
