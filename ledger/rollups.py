@@ -79,7 +79,7 @@ def slices(
             query = query.where(time >= piece.start_ms, time < piece.end_ms)
         if grain is not None:
             query = query.where(
-                rollups.c.grain_ms == grain, rollups.c.run > "" if of_runs else rollups.c.run == ""
+                rollups.c.grain_ms == grain, rollups.c.run != "" if of_runs else rollups.c.run == ""
             )
         if runs is not None:
             query = query.where(table.c.run.in_(runs))
