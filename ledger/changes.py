@@ -29,7 +29,7 @@ def remove_budget(books: Books, scope: str, unit: Unit, window: Window) -> bool:
 
 
 def charge_of(books: Books, call: int) -> tuple[Charge, str, int]:
-    """An observed call's standing charge, its agent, and when it was admitted."""
+    """An observed call's standing charge, its provider, and when it was admitted."""
     entry = Posting(books).latest(call) if 0 < call <= MAX_CALL_NUMBER else None
     if entry is None or entry.kind == "excess":
         raise NotFoundError(f"There is no settled call {CALL_PREFIX}{call}. List them with: tallygate calls")
@@ -47,7 +47,7 @@ def charge_of(books: Books, call: int) -> tuple[Charge, str, int]:
         entry.cost_nanos,
         entry.priced_by or None,
     )
-    return charge, entry.agent, entry.at_ms
+    return charge, entry.provider, entry.at_ms
 
 
 def adjusted_usage(usage: Usage, counts: Mapping[str, int]) -> Usage:

@@ -122,7 +122,7 @@ def test_only_a_settled_observed_call_can_be_adjusted(rig, engine):
     engine.hold(account, 5)
     engine.commit(line(account, 0, 400))
     with locked(rig.database) as books:
-        assert changes.charge_of(books, 1) == (charge(50), "coder", rig.now_ms)
+        assert changes.charge_of(books, 1) == (charge(50), "acme", rig.now_ms)
         with pytest.raises(InvalidError, match="self-reported"):
             changes.charge_of(books, 3)
         for call in (2, 4, 99, 10**30):
