@@ -104,7 +104,7 @@ class Proxy:
         route = route_of("POST" if "X-HTTP-Method-Override" in request.headers else request.method, path)
         try:
             host = _host_in(request.headers.get("Host", ""))
-            if "Origin" in request.headers or not (host is None or host in self._allowed_hosts):
+            if "Origin" in request.headers or not (host is None or self._allowed_hosts & {host, "*"}):
                 raise AnsweredError(Answer.FOREIGN)
             if token is None and path in self.pages:
                 return await self.pages[path](request)
