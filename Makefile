@@ -1,0 +1,44 @@
+# Every target sets up what it needs in .venv. Only Python 3.11 or later is assumed.
+PYTHON ?= python3
+BIN := .venv/bin
+
+.PHONY: demo test lint interop chaos bench fuzz clean
+
+demo: .venv/.installed
+	$(BIN)/tallygate demo
+
+test: .venv/.installed-dev
+	$(BIN)/pytest -n 2 --ignore tests/interop $(ARGS)
+
+lint: .venv/.installed-dev
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+	$(BIN)/lint-imports
+
+interop: .venv/.installed-dev
+	bash tests/interop/run.sh $(AGENTS)
+
+chaos: .venv/.installed-dev
+	$(BIN)/python -m tests.chaos $(ARGS)
+
+bench: .venv/.installed-dev
+	bash bench/run.sh $(ARGS)
+
+fuzz: .venv/.installed-dev
+	$(BIN)/pip install --quiet atheris
+	$(BIN)/python -m tests.fuzz $(ARGS)
+
+clean:
+	rm -rf .venv .cache
+
+$(BIN)/python:
+	$(PYTHON) -m venv .venv
+
+.venv/.installed: pyproject.toml | $(BIN)/python
+	$(BIN)/pip install --quiet --editable .
+	touch $@
+
+.venv/.installed-dev: pyproject.toml | $(BIN)/python
+	$(BIN)/pip install --quiet --editable '.[postgres,test,lint]'
+	touch $@ .venv/.installed
