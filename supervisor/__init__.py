@@ -1,1 +1,41 @@
-"""Run agents under a budget."""
+"""Run coding agents under a budget that they cannot pass. The names here are the public Python interface."""
+
+import importlib
+from typing import TYPE_CHECKING
+
+if TYPE_CHECKING:
+    from ledger.errors import (
+        BudgetExhaustedError,
+        InvalidError,
+        NotFoundError,
+        TallygateError,
+        TimedOutError,
+        WrongStateError,
+    )
+    from supervisor.acp.turn import Turn
+    from supervisor.engine import AgentStatus, Engine
+    from supervisor.results import Context, Result, Usage
+
+__all__ = [
+    "AgentStatus",
+    "BudgetExhaustedError",
+    "Context",
+    "Engine",
+    "InvalidError",
+    "NotFoundError",
+    "Result",
+    "TallygateError",
+    "TimedOutError",
+    "Turn",
+    "Usage",
+    "WrongStateError",
+]
+
+
+def __getattr__(name: str) -> object:
+    # The command imports this package too, and most of its subcommands need no engine.
+    if name in __all__:
+        for module in ("ledger.errors", "supervisor.results", "supervisor.engine"):
+            if found := getattr(importlib.import_module(module), name, None):
+                return found
+    raise AttributeError(f"module {__name__!r} has no attribute {name!r}")

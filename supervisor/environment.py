@@ -20,13 +20,16 @@ _XDG = {
 }
 
 
+def is_credential(name: str, value: str) -> bool:
+    return bool(_CREDENTIAL_NAME.search(name) or _URL_WITH_PASSWORD.search(value))
+
+
 def inherited(environment: Mapping[str, str], held: Collection[str]) -> dict[str, str]:
     """`held` are keys and secrets, which are removed under whatever name."""
     return {
         name: value
         for name, value in environment.items()
-        if not _CREDENTIAL_NAME.search(name)
-        and not _URL_WITH_PASSWORD.search(value)
+        if not is_credential(name, value)
         and not any(
             key in value if len(key) >= _MIN_SOUGHT_CHARACTERS else key == value.strip() for key in held
         )

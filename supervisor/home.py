@@ -96,7 +96,7 @@ def prune(folder: Path, pattern: str, keep: int) -> None:
             path.unlink(missing_ok=True)
 
 
-def version_of(path: Path) -> tuple[int, int, int]:
+def version_of(path: Path | str) -> tuple[int, int, int]:
     """Something that changes whenever the file does."""
     try:
         stat = os.stat(path)

@@ -2,8 +2,6 @@
 
 import re
 import shutil
-from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
 from pathlib import Path
 
 from ledger.budgets import Account, labels_text
@@ -14,6 +12,7 @@ from meter.run_meter import Terms
 from meter.upstream import Upstream
 from supervisor import environment, providers, registry, secrets, settings, values
 from supervisor.home import Home
+from supervisor.launch import Launch
 from supervisor.presets import Preset, Situation, filled, preset_for
 from supervisor.registry import Registered
 from supervisor.settings import Settings
@@ -21,23 +20,12 @@ from supervisor.settings import Settings
 _NEEDS_PROXY = re.compile(r"\{(proxy_url|run_token)\}")
 
 
-@dataclass(frozen=True)
-class Launch:
-    """What a caller asks for. With no `command`, `name` must be a registered agent."""
-
-    command: Sequence[str]
-    name: str | None
-    settings: Mapping[str, str]
-    environment: Mapping[str, str]
-    cwd: str
-
-
 class Configuration:
     """An agent's settings as one caller has them, and the upstream that they lead to."""
 
     def __init__(self, home: Home, launch: Launch) -> None:
         self.launch = launch
-        self.name = _name_of(launch)
+        self.name = name_of(launch)
         self.registered = registry.lookup(home, self.name)
         self.notes: list[str] = []
         self._home = home
@@ -70,8 +58,12 @@ class Configuration:
             current.budgets(self.name),
             current["budget.unbounded_calls"] == "refuse",
         )
-        own = OwnRates(*(current[f"cost.rate.{kind}"] for kind in ("input", "output", "cached", "cache_write")))
-        return Terms(account, self.upstream, PriceList(current["cost.provider"] or url, own), current["model"] or "")
+        own = OwnRates(
+            *(current[f"cost.rate.{kind}"] for kind in ("input", "output", "cached", "cache_write"))
+        )
+        return Terms(
+            account, self.upstream, PriceList(current["cost.provider"] or url, own), current["model"] or ""
+        )
 
     @property
     def held(self) -> list[str]:
@@ -88,23 +80,30 @@ class Configuration:
             key = self._usual_key(provider)[1]
             if key is None:
                 self.notes.append(
-                    f"There is no key for {provider.id}: export {provider.key_variables[0]}, or set provider.api_key."
+                    f"There is no key for {provider.id}: export {provider.key_variables[0]}, or set "
+                    "provider.api_key."
                 )
         return Upstream(url, key, provider.key_header if provider else None)
 
     def _usual_upstream(self, given_key: str | None) -> Upstream | None:
         if given_key is not None:
             # Whose key it is cannot be told, and a wrong guess would send it to a stranger.
-            raise InvalidError("provider.api_key is set, but not its upstream. Set metering.upstream_base_url (--upstream).")
-        for provider in (providers.PROVIDERS[name] for name in (self.preset.providers if self.preset else ())):
+            raise InvalidError(
+                "provider.api_key is set, but not its upstream. Set metering.upstream_base_url (--upstream)."
+            )
+        for provider in (
+            providers.PROVIDERS[name] for name in (self.preset.providers if self.preset else ())
+        ):
             variable, key = self._usual_key(provider)
             if key is None:
                 continue
             elsewhere = self.launch.environment.get(provider.base_url_variable, "").strip()
             if elsewhere and providers.provider_at(elsewhere) is not provider:
                 raise InvalidError(
-                    f"{provider.base_url_variable} is set, so {variable} may not be meant for {provider.hosts[0]}. "
-                    f"Name the upstream with --upstream URL, and its key with --set provider.api_key=secret:{variable}"
+                    f"{provider.base_url_variable} is set, so {variable} may not be meant for "
+                    f"{provider.hosts[0]}. "
+                    "Name the upstream with --upstream URL, and its key with --set "
+                    f"provider.api_key=secret:{variable}"
                 )
             self.notes.append(f"Using {provider.base_url} as the upstream, with the key in {variable}.")
             return Upstream(provider.base_url, key, provider.key_header)
@@ -133,15 +132,21 @@ class Plan(Configuration):
             raise InvalidError(secrets.Masker(self.held)(f"acp.cwd: there is no folder {self.cwd}."))
         self._own = self.settings.group("agent")
         self.command[0] = self._find_program(caller if launch.command else self.cwd)
-        if self.upstream is None and (needs := _NEEDS_PROXY.search(" ".join([*self._own.values(), *self.command]))):
-            raise InvalidError(f"{needs[0]} needs a proxy, and none is offered. Set metering.upstream_base_url (--upstream).")
+        if self.upstream is None and (
+            needs := _NEEDS_PROXY.search(" ".join([*self._own.values(), *self.command]))
+        ):
+            raise InvalidError(
+                f"{needs[0]} needs a proxy, and none is offered. Set metering.upstream_base_url (--upstream)."
+            )
 
     def _find_program(self, folder: Path) -> str:
         name = self.command[0]
         wanted = str(folder / values.path(name)) if "/" in name else name
         if found := shutil.which(wanted, path=self._own.get("PATH", self.launch.environment.get("PATH"))):
             return str(Path(self.launch.cwd) / found)
-        cause = "is not executable" if Path(wanted).is_absolute() and Path(wanted).exists() else "was not found"
+        cause = (
+            "is not executable" if Path(wanted).is_absolute() and Path(wanted).exists() else "was not found"
+        )
         advice = " Its arguments go in acp.args, or after it." if " " in name else ""
         raise InvalidError(secrets.Masker(self.held)(f"acp.command: the program {name!r} {cause}.{advice}"))
 
@@ -167,10 +172,12 @@ class Plan(Configuration):
         command = [self.command[0], *(filled(argument, names) for argument in self.command[1:])]
         if self.preset is None:
             return command, variables
-        return self.preset.apply(Situation(command, variables, routes, self.settings["model"], provider, folder))
+        return self.preset.apply(
+            Situation(command, variables, routes, self.settings["model"], provider, folder)
+        )
 
 
-def _name_of(launch: Launch) -> str:
+def name_of(launch: Launch) -> str:
     if launch.name is not None:
         return values.name(launch.name)
     program = launch.command[0] if launch.command else settings.checked(launch.settings).get("acp.command")

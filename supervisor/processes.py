@@ -59,10 +59,10 @@ def _is_running(process: psutil.Process) -> bool:
 class Tree:
     """A run's processes, in any group or session. The methods block, so call them off the event loop."""
 
-    def __init__(self, root: str, run: str) -> None:
+    def __init__(self, root: str, run: str, leads_session: bool = False) -> None:
         self._root, self._run = root, run
         self._members: set[psutil.Process] = set(filter(None, [find(root)]))
-        self._sessions = {int(root.partition(" ")[0])} if self._members else set()
+        self._sessions = {int(root.partition(" ")[0])} if leads_session else set()
 
     def scan(self) -> set[psutil.Process]:
         """Those alive now: children of members, processes in members' sessions, and those with the marker."""

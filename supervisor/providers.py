@@ -32,19 +32,46 @@ PROVIDERS = {
     provider.id: provider
     for provider in (
         Provider("openai", ("api.openai.com", "*.api.openai.com"), ("OPENAI_API_KEY",)),
-        Provider("anthropic", ("api.anthropic.com",), ("ANTHROPIC_API_KEY",), api="anthropic", key_header="x-api-key"),
-        Provider("google", ("generativelanguage.googleapis.com",), ("GEMINI_API_KEY", "GOOGLE_API_KEY"), "/v1beta/openai", "gemini"),
-        Provider("azure", ("*.openai.azure.com", "*.cognitiveservices.azure.com", "*.services.ai.azure.com"), ("AZURE_OPENAI_API_KEY",), "/openai/v1", url_variable="AZURE_OPENAI_ENDPOINT", key_header="api-key"),
-        Provider("openrouter", ("openrouter.ai",), ("OPENROUTER_API_KEY",), "/api/v1", url_variable="OPENROUTER_BASE_URL"),
+        Provider(
+            "anthropic",
+            ("api.anthropic.com",),
+            ("ANTHROPIC_API_KEY",),
+            api="anthropic",
+            key_header="x-api-key",
+        ),
+        Provider(
+            "google",
+            ("generativelanguage.googleapis.com",),
+            ("GEMINI_API_KEY", "GOOGLE_API_KEY"),
+            "/v1beta/openai",
+            "gemini",
+        ),
+        Provider(
+            "azure",
+            ("*.openai.azure.com", "*.cognitiveservices.azure.com", "*.services.ai.azure.com"),
+            ("AZURE_OPENAI_API_KEY",),
+            "/openai/v1",
+            url_variable="AZURE_OPENAI_ENDPOINT",
+            key_header="api-key",
+        ),
+        Provider(
+            "openrouter",
+            ("openrouter.ai",),
+            ("OPENROUTER_API_KEY",),
+            "/api/v1",
+            url_variable="OPENROUTER_BASE_URL",
+        ),
         Provider("groq", ("api.groq.com",), ("GROQ_API_KEY",), "/openai/v1"),
-        Provider("deepseek", ("api.deepseek.com",), ("DEEPSEEK_API_KEY",), "", url_variable="DEEPSEEK_BASE_URL"),
+        Provider(
+            "deepseek", ("api.deepseek.com",), ("DEEPSEEK_API_KEY",), "", url_variable="DEEPSEEK_BASE_URL"
+        ),
         Provider("mistral", ("api.mistral.ai",), ("MISTRAL_API_KEY",)),
         Provider("x-ai", ("api.x.ai",), ("XAI_API_KEY",)),
         Provider("cerebras", ("api.cerebras.ai",), ("CEREBRAS_API_KEY",), url_variable="CEREBRAS_BASE_URL"),
         Provider("together", ("api.together.xyz",), ("TOGETHER_API_KEY",), url_variable="TOGETHER_BASE_URL"),
         Provider("fireworks", ("api.fireworks.ai",), ("FIREWORKS_API_KEY",), "/inference/v1"),
     )
-}  # fmt: skip
+}
 _OLLAMA_PORT = 11434
 _VARIABLES: dict[Api, tuple[str, str]] = {
     "openai": ("OPENAI_BASE_URL", "OPENAI_API_KEY"),
@@ -76,7 +103,7 @@ def routing_variables(base_url: str, proxy_url: str, token: str, api: Api | None
     """What points SDKs at the proxy. An unknown host may speak any API, unless `api` says which."""
     provider = provider_at(base_url)
     apis = [api] if api else [provider.api] if provider else list(_VARIABLES)
-    variables = {}
+    variables: dict[str, str] = {}
     for url_variable, key_variable in (_VARIABLES[each] for each in ("openai", *apis)):
         variables |= {url_variable: proxy_url, key_variable: token}
     if provider:

@@ -57,12 +57,20 @@ class Registered:
         """Held by the engine that runs it."""
         return self.folder / ".lock"
 
+    def saved_settings(self) -> dict[str, str]:
+        """Unchecked, so that a file with a wrong value can still be read and mended."""
+        return {settings.spelt(key): text for key, text in toml_files.read_values(self.settings_file).items()}
+
     def settings(self) -> dict[str, str]:
-        given = toml_files.read_values(self.settings_file)
+        given = self.saved_settings()
         try:
             return settings.checked(given)
         except InvalidError as error:
             raise InvalidError(f"{self.settings_file}: {error}") from None
+
+    def labels(self) -> dict[str, str]:
+        given = self.settings()
+        return {key.removeprefix("labels."): given[key].strip() for key in given if key.startswith("labels.")}
 
     def saved_record(self) -> Record:
         try:
@@ -111,7 +119,10 @@ def register(home: Home, name: str) -> Registered:
 
 
 def remove(agent: Registered, purge: bool = False) -> bool:
-    """Gives whether its home was kept. That holds the agent's work, so it goes only if empty, or with `purge`."""
+    """Gives whether its home was kept.
+
+    That holds the agent's work, so it goes only if empty, or with `purge`.
+    """
     lock = try_lock(agent.lock)
     if lock is None or agent.saved_record().state not in AT_REST:
         raise WrongStateError(f"{agent.name} is not stopped. First run: tallygate agent stop {agent.name}")

@@ -66,7 +66,10 @@ class Masker:
         return text
 
     def split(self, text: str) -> tuple[str, str]:
-        """Mask text that is still arriving. Gives what is safe to show, and an end that may start a secret."""
+        """Mask text that is still arriving.
+
+        Gives what is safe to show, and an end that may start a secret.
+        """
         text = self(text)
         held = 0
         for form in self._forms:

@@ -41,35 +41,71 @@ _PER_MILLION = "Dollars per million"
 SETTINGS: dict[str, Setting] = {
     "acp.command": Setting(values.line, None, "The agent's program."),
     "acp.args": Setting(values.words, "", "Its arguments, quoted as in a shell."),
-    "acp.cwd": Setting(values.path, None, "Its folder. Default: the caller's; for a registered agent, its home."),
-    "acp.permission": Setting(values.one_of(("reject", "allow")), "reject", "The answer to permission requests: `reject` or `allow`."),
-    "acp.handshake_timeout_ms": Setting(values.milliseconds, "60000", "How long each step of the handshake may take."),
-    "acp.eof_grace_ms": Setting(values.milliseconds, "6000", "The wait between closing its stdin and SIGTERM."),
+    "acp.cwd": Setting(
+        values.path, None, "Its folder. Default: the caller's; for a registered agent, its home."
+    ),
+    "acp.permission": Setting(
+        values.one_of(("reject", "allow")),
+        "reject",
+        "The answer to permission requests: `reject` or `allow`.",
+    ),
+    "acp.handshake_timeout_ms": Setting(
+        values.milliseconds, "60000", "How long each step of the handshake may take."
+    ),
+    "acp.eof_grace_ms": Setting(
+        values.milliseconds, "6000", "The wait between closing its stdin and SIGTERM."
+    ),
     "acp.term_grace_ms": Setting(values.milliseconds, "3000", "The wait between SIGTERM and SIGKILL."),
     "agent.NAME": Setting(_variable, None, "An environment variable for the agent."),
-    "model": Setting(values.label, None, "The model that a preset asks for. It also prices usage lines that name none."),
+    "model": Setting(
+        values.label, None, "The model that a preset asks for. It also prices usage lines that name none."
+    ),
     "preset": Setting(_preset, None, "The preset, or `none`. Default: detected from the command."),
-    "metering.upstream_base_url": Setting(values.base_url, None, "The real model endpoint. With none, and none from a preset, no proxy is offered."),
-    "provider.api_key": Setting(_key, None, "The key that the proxy holds. Default: the usual variable of a known provider's host."),
+    "metering.upstream_base_url": Setting(
+        values.base_url,
+        None,
+        "The real model endpoint. With none, and none from a preset, no proxy is offered.",
+    ),
+    "provider.api_key": Setting(
+        _key, None, "The key that the proxy holds. Default: the usual variable of a known provider's host."
+    ),
     "budget.tokens.WINDOW": Setting(values.tokens, None, "A limit on input plus output tokens."),
     "budget.dollars.WINDOW": Setting(values.nanos, None, "A limit in dollars."),
     "budget.breach_action": Setting(values.one_of(ACTIONS), "block", "`block`, `pause`, `stop` or `warn`."),
     "budget.timezone": Setting(values.timezone, "UTC", "The zone of daily, weekly and monthly windows."),
-    "budget.thresholds": Setting(values.percentages, "80,100", "The percentages of a limit that raise an event, or `none`."),
+    "budget.thresholds": Setting(
+        values.percentages, "80,100", "The percentages of a limit that raise an event, or `none`."
+    ),
     "budget.webhook": Setting(values.url, None, "Where budget events are posted."),
-    "budget.unbounded_calls": Setting(values.one_of(("allow", "refuse")), "allow", "`allow` or `refuse` calls whose cost has no bound."),
-    "cost.rate.input": Setting(values.rate, None, f"{_PER_MILLION} input tokens, in place of the price data."),
+    "budget.unbounded_calls": Setting(
+        values.one_of(("allow", "refuse")), "allow", "`allow` or `refuse` calls whose cost has no bound."
+    ),
+    "cost.rate.input": Setting(
+        values.rate, None, f"{_PER_MILLION} input tokens, in place of the price data."
+    ),
     "cost.rate.output": Setting(values.rate, None, f"{_PER_MILLION} output tokens."),
-    "cost.rate.cached": Setting(values.rate, None, f"{_PER_MILLION} tokens read from the cache. Default: the input rate."),
-    "cost.rate.cache_write": Setting(values.rate, None, f"{_PER_MILLION} tokens written to the cache. Default: the input rate."),
-    "cost.provider": Setting(values.label, None, "Whose price list applies, such as `openrouter`. Default: the upstream's, else the model's maker's."),
+    "cost.rate.cached": Setting(
+        values.rate, None, f"{_PER_MILLION} tokens read from the cache. Default: the input rate."
+    ),
+    "cost.rate.cache_write": Setting(
+        values.rate, None, f"{_PER_MILLION} tokens written to the cache. Default: the input rate."
+    ),
+    "cost.provider": Setting(
+        values.label,
+        None,
+        "Whose price list applies, such as `openrouter`. Default: the upstream's, else the model's maker's.",
+    ),
     "labels.KEY": Setting(values.label, None, "A label for reports and shared budgets."),
     "restart": Setting(values.one_of(("never", "on-failure")), "never", "`never` or `on-failure`."),
     "restart.limit": Setting(values.whole_number, "5", "The most restarts in a row."),
-    "restart.backoff_ms": Setting(values.milliseconds, "1000", "The wait before the first restart. It doubles each time, up to a minute."),
+    "restart.backoff_ms": Setting(
+        values.milliseconds,
+        "1000",
+        "The wait before the first restart. It doubles each time, up to a minute.",
+    ),
     "home.isolate": Setting(values.switch, "false", "Give the agent a HOME and XDG folders of its own."),
     "memory.kind": Setting(values.one_of(("filesystem",)), None, "Set by `agent memory attach`."),
-}  # fmt: skip
+}
 
 _LIMITS: dict[str, tuple[Unit, Window]] = {f"budget.{u}.{w}": (u, w) for u in UNITS for w in WINDOWS}
 _KEYS = [*(key for key in SETTINGS if key.islower()), *_LIMITS]
@@ -104,7 +140,8 @@ def setting_for(key: str) -> Setting:
         or difflib.get_close_matches(key[:100], _KEYS, 1, 0)
     )
     raise InvalidError(
-        f"There is no setting {key[:100]!r}. The nearest is {nearest[0]}; `tallygate settings` lists them all."
+        f"There is no setting {key[:100]!r}. The nearest is {nearest[0]}; `tallygate settings` lists "
+        "them all."
     )
 
 

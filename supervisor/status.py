@@ -61,9 +61,7 @@ class Status:
 def status_of(database: Database, agent: Registered) -> Status:
     record = agent.record()
     try:
-        labels = {
-            key[7:]: value.strip() for key, value in agent.settings().items() if key.startswith("labels.")
-        }
+        labels = agent.labels()
     except InvalidError:
         # A broken settings file is reported when the agent starts, and must not hide the other agents.
         labels = {}

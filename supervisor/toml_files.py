@@ -58,15 +58,15 @@ def write_values(path: Path, changes: Mapping[str, str | None], same: Callable[[
 
 
 class Watched(Generic[_T]):
-    """What `load` makes of a file, made again when the file changes. A broken edit changes nothing."""
+    """What `load` makes of some files, made again when one changes. A broken edit changes nothing."""
 
-    def __init__(self, path: Path, load: Callable[[], _T], warn: Callable[[str], None]) -> None:
-        self._path, self._load, self._warn = path, load, warn
-        self._version = version_of(path)
+    def __init__(self, paths: list[Path], load: Callable[[], _T], warn: Callable[[str], None]) -> None:
+        self._paths, self._load, self._warn = list(map(str, paths)), load, warn
+        self._version = list(map(version_of, self._paths))
         self._value = load()
 
     def __call__(self) -> _T:
-        if (version := version_of(self._path)) != self._version:
+        if (version := list(map(version_of, self._paths))) != self._version:
             self._version = version
             try:
                 self._value = self._load()

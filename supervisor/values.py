@@ -42,7 +42,8 @@ def _number(text: str, typed: str, example: str) -> Decimal:
         return Decimal(re.sub("[,_ ']", "", found[1])) * _MULTIPLES[found[3]]
     if re.fullmatch(r"[\d.]*,[\d.,]+ ?[kmb]?", text):
         raise InvalidError(
-            f"{typed!r} is ambiguous: its comma could mark decimals or thousands. Use a point for decimals, as in {example}."
+            f"{typed!r} is ambiguous: its comma could mark decimals or thousands. Use a point for "
+            f"decimals, as in {example}."
         )
     cause = "cannot be negative" if text.startswith("-") else "is not an amount"
     raise InvalidError(f"{typed!r} {cause}. Write it like {example}.")
@@ -93,7 +94,8 @@ def amount(text: str) -> tuple[Unit, int]:
     _number(plain, text, "'$2.50' or '500k tokens'")
     if plain.startswith("."):
         raise InvalidError(
-            f"{text!r} has no unit. A shell reads the $2 of $2{plain} as a variable, so quote it: '$2{plain}'."
+            f"{text!r} has no unit. A shell reads the $2 of $2{plain} as a variable, so quote it: "
+            f"'$2{plain}'."
         )
     raise InvalidError(
         f"{text!r} has no unit. Write '${plain}' for dollars, in single quotes, or '{plain} tokens'."
@@ -169,13 +171,11 @@ def url(text: str) -> str:
     text = text.strip()
     try:
         parts = urlsplit(text)
-        sound = (
-            parts.scheme in ("http", "https") and parts.hostname and parts.port != 0 and not parts.fragment
-        )
-        sound = sound and text.isprintable() and " " not in text and (parts.hostname or "").encode("idna")
+        host = (parts.hostname or "").encode("idna")
+        sound = parts.scheme in ("http", "https") and bool(host) and parts.port != 0 and not parts.fragment
     except ValueError:
         sound = False
-    if not sound:
+    if not sound or not text.isprintable() or " " in text:
         raise InvalidError("That is not an http or https URL. Write it like https://api.openai.com/v1.")
     return parts.geturl()
 

@@ -11,6 +11,10 @@ from ledger.run_reports import RunReport
 from ledger.totals import Totals
 from ledger.windows import FOREVER, timestamp_text
 
+BYPASS_WARNING = (
+    "Warning: the turn ended and no model call was observed. The agent is bypassing the proxy, so the "
+    "budget does nothing to limit its calls. To find out why, run: tallygate doctor"
+)
 _CAUSES = {
     "unbounded": "a call with no bound",
     "provider": "a provider that billed past a call's bound",
@@ -58,7 +62,8 @@ def refusal_text(refusal: Refusal) -> str:
         )
     if refusal.reason == "unmeterable":
         return (
-            "The agent made a request that may be billed and cannot be metered, such as for an image or a batch, "
+            "The agent made a request that may be billed and cannot be metered, such as for an image or "
+            "a batch, "
             f"so the {budget_text(budget)} refused it. Such requests pass only with no blocking budget."
         )
     if refusal.reason == "unbounded":
@@ -102,7 +107,8 @@ def tier_note(report: RunReport) -> str:
     """Why a run has no billed usage."""
     tiers = report.tiers
     context = "came, and is never billed" if report.context else "did not come"
-    return f"No billed usage: observed {tiers['observed']}; self-reported {tiers['self_reported']}; context usage {context}."
+    states = f"observed {tiers['observed']}; self-reported {tiers['self_reported']}"
+    return f"No billed usage: {states}; context usage {context}."
 
 
 def line_notes(report: RunReport) -> list[str]:
@@ -111,7 +117,8 @@ def line_notes(report: RunReport) -> list[str]:
         notes.append(f"{plural(report.bad_lines, 'bad usage line')} could not be read, and not counted.")
     if report.conflicting_lines:
         notes.append(
-            f"{plural(report.conflicting_lines, 'usage line')} repeated a sequence with different figures; the first counts."
+            f"{plural(report.conflicting_lines, 'usage line')} repeated a sequence with different "
+            "figures; the first counts."
         )
     return notes
 

@@ -36,3 +36,8 @@ def say_json(document: Mapping[str, Any]) -> None:
 def say_json_lines(documents: Iterable[Mapping[str, Any]]) -> None:
     for document in documents:
         sys.stdout.write(json.dumps(document) + "\n")
+
+
+def aside(text: str) -> str:
+    """A note of ours among another program's output."""
+    return f"tallygate: {printable(text)}"

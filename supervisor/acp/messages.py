@@ -1,0 +1,106 @@
+"""ACP messages: build ours, and read the parts of an agent's that we act on."""
+
+import json
+from importlib.metadata import version
+from typing import Any, NamedTuple
+
+from ledger.orders import Context
+from meter.documents import Document, name, parse, part, parts, whole
+
+PROTOCOL_VERSION = 1
+METHOD_NOT_FOUND = -32601
+AUTH_REQUIRED = -32000
+MAX_CONTEXT_TOKENS = 2**53
+CANCELLED = {"outcome": {"outcome": "cancelled"}}
+_TOOL_KINDS = (
+    "read",
+    "edit",
+    "delete",
+    "move",
+    "search",
+    "execute",
+    "think",
+    "fetch",
+    "switch_mode",
+    "other",
+)
+
+
+def encode(**fields: Any) -> bytes:
+    return json.dumps({"jsonrpc": "2.0", **fields}, separators=(",", ":")).encode() + b"\n"
+
+
+def decode(line: bytes) -> Document | None:
+    """A JSON-RPC message; None for anything else that a program may print."""
+    message = parse(line) if line.lstrip(b" \t\xef\xbb\xbf").startswith(b"{") else None
+    return (
+        message
+        if message and (type(message.get("method")) is str or "result" in message or "error" in message)
+        else None
+    )
+
+
+def id_of(message: Document) -> int | str | None:
+    found = message.get("id")
+    return found if type(found) is int or type(found) is str else None
+
+
+def initialize() -> Document:
+    return {
+        "protocolVersion": PROTOCOL_VERSION,
+        "clientCapabilities": {"fs": {"readTextFile": False, "writeTextFile": False}, "terminal": False},
+        "clientInfo": {"name": "tallygate", "version": version("tallygate")},
+    }
+
+
+def cancel(session: str) -> bytes:
+    return encode(method="session/cancel", params={"sessionId": session})
+
+
+def message_chunk(session: str, text: str) -> bytes:
+    update = {"sessionUpdate": "agent_message_chunk", "content": {"type": "text", "text": text}}
+    return encode(method="session/update", params={"sessionId": session, "update": update})
+
+
+def context_in(run: str, params: Document) -> Context | None:
+    update = part(params.get("update"))
+    used, size = (whole(update.get(field), MAX_CONTEXT_TOKENS) for field in ("used", "size"))
+    if update.get("sessionUpdate") != "usage_update" or used is None or size is None:
+        return None
+    cost = part(update.get("cost"))
+    stated = type(cost.get("amount")) in (int, float)
+    amount, currency = (
+        (name(repr(cost["amount"])), name(cost.get("currency"))[:8]) if stated else (None, None)
+    )
+    return Context(run, name(params.get("sessionId")), used, size, amount, currency)
+
+
+class Decision(NamedTuple):
+    answer: Document
+    allowed: bool
+    record: str
+
+
+def decide(policy: str, params: Document, kind: object, cancelled: bool = False) -> Decision:
+    """Answer a permission request. Options are told apart by their kind: ids mean nothing."""
+    options = [option for option in parts(params.get("options")) if type(option.get("optionId")) is str]
+    if policy == "allow":
+        fitting = [option for option in options if option.get("kind") in ("allow_once", "allow_always")]
+    else:
+        # Rejecting always could be remembered in the user's own settings.
+        fitting = [
+            option
+            for wanted in ("reject_once", "reject_always")
+            for option in options
+            if option.get("kind") == wanted
+        ]
+    answer, decision = CANCELLED, "denied"
+    if fitting and not cancelled:
+        answer = {"outcome": {"outcome": "selected", "optionId": fitting[0]["optionId"]}}
+        decision = "allowed" if policy == "allow" else "denied"
+    request = kind if kind in _TOOL_KINDS else "unknown"
+    return Decision(
+        answer,
+        decision == "allowed",
+        f"ACP unattended decision (policy: {policy}; request: {request}; decision: {decision})",
+    )

@@ -1,0 +1,175 @@
+"""An agent's process: its pipes, which never hold up the event loop, and the ladder that stops its tree."""
+
+import asyncio
+import os
+import signal
+import subprocess
+import threading
+import time
+from collections.abc import Callable, Mapping, Sequence
+from contextlib import suppress
+from pathlib import Path
+
+from supervisor import processes
+
+CHUNK_BYTES = 2**16
+MAX_UNREAD_INPUT_BYTES = 128 * 2**20
+# After handling output for longer than a moment, rest this many times as long, so that others get a turn.
+REST_FACTOR = 4
+MOMENT_S = 0.0005
+KILL_WAIT_S = 5.0
+POLL_S = 0.02
+# More than a pipe can hold. A descendant that keeps writing is not waited for beyond this.
+_MOST_IN_A_PIPE = 2**20
+
+
+class Output:
+    """Reads a pipe that we own into `receive`, which gets b"" once, at the end."""
+
+    def __init__(
+        self, descriptor: int, receive: Callable[[bytes], None], ready: Callable[[], bool] = lambda: True
+    ) -> None:
+        """Reading pauses while `ready` is false, which in time blocks the writer."""
+        self._descriptor: int | None = descriptor
+        self._receive, self._ready = receive, ready
+        self._loop = asyncio.get_running_loop()
+        os.set_blocking(descriptor, False)
+        self._resume()
+
+    def drain(self) -> None:
+        """Take in all that has been written so far."""
+        taken = 0
+        while taken <= _MOST_IN_A_PIPE and (size := self._read()):
+            taken += size
+
+    def close(self) -> None:
+        if self._descriptor is not None:
+            self._loop.remove_reader(self._descriptor)
+            os.close(self._descriptor)
+            self._descriptor = None
+            self._receive(b"")
+
+    def _read(self) -> int:
+        if self._descriptor is None:
+            return 0
+        try:
+            chunk = os.read(self._descriptor, CHUNK_BYTES)
+        except BlockingIOError:
+            return 0
+        except OSError:
+            # This is how a pseudo-terminal ends.
+            chunk = b""
+        if chunk:
+            self._receive(chunk)
+        else:
+            self.close()
+        return len(chunk)
+
+    def _readable(self) -> None:
+        started = time.perf_counter()
+        size = self._read()
+        took = time.perf_counter() - started
+        if self._descriptor is not None and (took > MOMENT_S or size == CHUNK_BYTES or not self._ready()):
+            self._loop.remove_reader(self._descriptor)
+            self._loop.call_later(min(max(took * REST_FACTOR, 0.001), 0.25), self._resume)
+
+    def _resume(self) -> None:
+        if self._descriptor is not None:
+            if self._ready():
+                self._loop.add_reader(self._descriptor, self._readable)
+            else:
+                self._loop.call_later(POLL_S, self._resume)
+
+
+class Child:
+    """With no `stdout`, it shares our terminal, our stdin and our stdout."""
+
+    def __init__(
+        self,
+        command: Sequence[str],
+        cwd: Path,
+        environment: Mapping[str, str],
+        run: str,
+        stdout: int | None,
+        stderr: int,
+    ) -> None:
+        """`stdout` and `stderr` are descriptors for it to write to. They are closed here."""
+        loop = asyncio.get_running_loop()
+        # The event loop's own subprocesses get sockets for pipes, on which /dev/stderr cannot be opened.
+        try:
+            self._process = subprocess.Popen(
+                command,
+                cwd=cwd,
+                env={**environment, processes.MARKER: run},
+                stdin=None if stdout is None else subprocess.PIPE,
+                stdout=stdout,
+                stderr=stderr,
+                bufsize=0,
+                start_new_session=stdout is not None,
+                close_fds=stdout is not None,
+            )
+        finally:
+            for descriptor in filter(None, (stdout, stderr)):
+                os.close(descriptor)
+        self.pid = self._process.pid
+        self.identity = processes.identity(self.pid)
+        self.tree = processes.Tree(self.identity, run, leads_session=stdout is not None)
+        # The exit code, or minus the signal. It does not wait for the pipes, which a descendant may hold.
+        self.exited: asyncio.Future[int] = loop.create_future()
+        self._input: asyncio.WriteTransport | None = None
+
+        def wait() -> None:
+            code = self._process.wait()
+            with suppress(RuntimeError):
+                loop.call_soon_threadsafe(self.exited.set_result, code)
+
+        threading.Thread(target=wait, name=f"wait-{self.pid}", daemon=True).start()
+
+    async def open_input(self) -> None:
+        self._input, _ = await asyncio.get_running_loop().connect_write_pipe(
+            asyncio.Protocol, self._process.stdin
+        )
+
+    @property
+    def unread_bytes(self) -> int:
+        return self._input.get_write_buffer_size() if self._input and not self._input.is_closing() else 0
+
+    def write(self, data: bytes) -> None:
+        """An agent that leaves too much unread has its input closed."""
+        if self._input and not self._input.is_closing():
+            self._input.write(data)
+            if self.unread_bytes > MAX_UNREAD_INPUT_BYTES:
+                self._input.abort()
+
+    def send_signal(self, number: int) -> None:
+        self._process.send_signal(number)
+
+    async def stop(self, eof_grace_s: float, term_grace_s: float) -> bool:
+        """Gives whether the whole tree is gone."""
+        # Look first: once a process has gone, nothing links its children to it.
+        await asyncio.to_thread(self.tree.scan)
+        if self._input:
+            self._input.close()
+        gone = await is_gone(self.tree, eof_grace_s) or await terminate(self.tree, term_grace_s)
+        await asyncio.wait([self.exited], timeout=KILL_WAIT_S if gone else 0)
+        return gone
+
+
+async def terminate(tree: processes.Tree, term_grace_s: float) -> bool:
+    await asyncio.to_thread(tree.send, signal.SIGTERM)
+    # A frozen process cannot act on SIGTERM.
+    await asyncio.to_thread(tree.send, signal.SIGCONT)
+    if await is_gone(tree, term_grace_s):
+        return True
+    await asyncio.to_thread(tree.send, signal.SIGKILL)
+    return await is_gone(tree, KILL_WAIT_S)
+
+
+async def is_gone(tree: processes.Tree, wait_s: float) -> bool:
+    deadline, pause_s = time.monotonic() + wait_s, POLL_S / 4
+    while await asyncio.to_thread(lambda: tree.alive() or tree.scan()):
+        if (left_s := deadline - time.monotonic()) <= 0:
+            return False
+        await asyncio.sleep(min(pause_s, left_s))
+        pause_s = min(2 * pause_s, 5 * POLL_S)
+    return True

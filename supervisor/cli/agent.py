@@ -1,0 +1,188 @@
+"""`tallygate agent`: the registry, and the lives of its agents."""
+
+import os
+import sys
+from collections.abc import Mapping
+from typing import Any
+from urllib.parse import quote
+
+import click
+
+from ledger.errors import TallygateError
+from supervisor import lifecycle, registry
+from supervisor.cli import agent_config, agent_views
+from supervisor.cli.endings import show_result
+from supervisor.cli.inputs import read_prompt
+from supervisor.cli.output import note, say
+from supervisor.home import Home
+from supervisor.host.client import Client
+
+
+@click.group(
+    commands=[
+        agent_config.config,
+        agent_config.memory,
+        agent_views.list_agents,
+        agent_views.show,
+        agent_views.logs,
+    ]
+)
+def command() -> None:
+    """Register an agent once, keep it running and send it work.
+
+    \b
+      tallygate agent register coder --kind acp
+      tallygate agent config set coder acp.command opencode
+      tallygate agent config set coder acp.args acp
+      tallygate agent start coder
+      tallygate agent send coder "add a test" --wait
+    """
+
+
+@command.command()
+@click.argument("name")
+@click.option(
+    "--kind",
+    type=click.Choice(["acp"], case_sensitive=False),
+    default="acp",
+    expose_value=False,
+    help="The protocol that it speaks.",
+)
+def register(name: str) -> None:
+    """Register an agent, and print its home folder."""
+    say(str(registry.register(Home.open(), name).home))
+
+
+@command.command()
+@click.argument("name")
+@click.option("--purge", is_flag=True, help="Delete its home folder too, with all that is in it.")
+def remove(name: str, purge: bool) -> None:
+    """Remove a stopped agent and revoke its keys. Its usage history and stored budgets stay."""
+    from supervisor.issued_keys import revoke_all
+
+    home = Home.open()
+    agent = registry.get(home, name)
+    _bury_if_orphaned(agent)
+    kept = registry.remove(agent, purge)
+    revoke_all(home, agent.name)
+    note(f"Removed {agent.name}." + (f" Its home is not empty, and is kept: {agent.home}" if kept else ""))
+
+
+@command.command()
+@click.argument("name")
+@click.option("--new-session", is_flag=True, help="Do not reopen the saved session.")
+@click.option(
+    "--detach",
+    is_flag=True,
+    expose_value=False,
+    help="The same as without it: the agent always outlives this command.",
+)
+def start(name: str, new_session: bool) -> None:
+    """Start an agent, and wait for its handshake."""
+    from supervisor.launch import Launch
+    from supervisor.plan import Plan
+
+    home = Home.open()
+    agent, environment = registry.get(home, name), dict(os.environ)
+    # Check the settings here, so that no host is started for nothing.
+    Plan(home, Launch((), name, {}, environment, os.getcwd()))
+    status = Client(home).call(
+        "POST", _path(agent, "start"), {"new_session": new_session, "environment": environment}
+    )
+    for text in status["notes"]:
+        note(text)
+    _say_state(status)
+
+
+@command.command()
+@click.argument("name")
+def stop(name: str) -> None:
+    """Cancel any turn, and end the agent's whole process tree."""
+    home = Home.open()
+    if _bury_if_orphaned(agent := registry.get(home, name)):
+        say(f"{agent.name}: failed ({registry.HOST_DIED}); its processes have been ended")
+    else:
+        _say_state(_ask(name, "stop", "stop"))
+
+
+@command.command()
+@click.argument("name")
+def pause(name: str) -> None:
+    """Freeze the agent's whole process tree."""
+    _say_state(_ask(name, "pause", "pause"))
+
+
+@command.command()
+@click.argument("name")
+def resume(name: str) -> None:
+    """Thaw a paused agent."""
+    _say_state(_ask(name, "resume", "resume"))
+
+
+@command.command()
+@click.argument("name")
+def cancel(name: str) -> None:
+    """End the agent's turn. It keeps running."""
+    note(
+        "The turn is cancelled."
+        if _ask(name, "cancel", "cancel a turn of")["cancelled"]
+        else "No turn is under way."
+    )
+
+
+@command.command()
+@click.argument("name")
+@click.argument("text")
+@click.option("--wait", is_flag=True, help="Stream the answer, and exit as `run` does.")
+@click.option("--json", "as_json", is_flag=True, help="Wait, and print the result as `run --json` does.")
+def send(name: str, text: str, wait: bool, as_json: bool) -> int:
+    """Send a prompt. With - for TEXT, it is read from stdin."""
+    client, agent = _host_of(name, "prompt")
+    body, last = {"prompt": read_prompt(text), "wait": wait or as_json}, "\n"
+    try:
+        for line in client.stream("POST", _path(agent, "prompts"), body, starts=False):
+            if not body["wait"]:
+                note(f"Sent. To watch, run: tallygate agent logs {agent.name} --follow")
+                return 0
+            if "text" in line and not as_json:
+                say(last := line["text"], end="")
+                sys.stdout.flush()
+            elif "result" in line:
+                say("", end="" if last.endswith("\n") else "\n")
+                return show_result(line["result"], as_json, streamed=True)
+    except KeyboardInterrupt:
+        note("\nCancelling the turn.")
+        client.call("POST", _path(agent, "cancel"), starts=False)
+        raise
+    raise TallygateError("The host went away before the turn ended.")
+
+
+def _path(agent: registry.Registered, verb: str) -> str:
+    return f"/v1/agents/{quote(agent.name, safe='')}/{verb}"
+
+
+def _host_of(name: str, wish: str) -> tuple[Client, registry.Registered]:
+    home = Home.open()
+    agent = registry.get(home, name)
+    if (state := agent.record().state) in lifecycle.AT_REST:
+        raise lifecycle.wrong_state(agent.name, state, wish)
+    return Client(home), agent
+
+
+def _ask(name: str, verb: str, wish: str) -> dict[str, Any]:
+    client, agent = _host_of(name, wish)
+    return client.call("POST", _path(agent, verb))
+
+
+def _bury_if_orphaned(agent: registry.Registered) -> bool:
+    if not agent.saved_record().orphaned:
+        return False
+    import asyncio
+
+    from supervisor.orphans import bury_if_free
+
+    return asyncio.run(bury_if_free(agent))
+
+
+def _say_state(status: Mapping[str, Any]) -> None:
+    say(f"{status['name']}: {status['state']}")

@@ -1,0 +1,106 @@
+"""`tallygate agent list`, `show` and `logs`. None needs a host."""
+
+import json
+import sys
+from typing import TYPE_CHECKING
+
+import click
+
+from ledger.budgets import amount_text
+from ledger.money import dollars_text
+from supervisor import registry
+from supervisor.cli.inputs import json_option
+from supervisor.cli.output import UNKNOWN, note, printable, say, say_json
+from supervisor.cli.tables import say_table
+from supervisor.home import Home
+from supervisor.logs import read_log
+
+if TYPE_CHECKING:
+    from supervisor.status import Status
+
+
+@click.command("list")
+@json_option
+def list_agents(as_json: bool) -> None:
+    """List agents with their state, billed usage, budget left and context."""
+    from supervisor.status import status_of
+
+    home = Home.open()
+    with home.database() as database:
+        statuses = [status_of(database, agent) for agent in registry.all_agents(home)]
+    if as_json:
+        say_json({"agents": [status.as_json() for status in statuses]})
+    elif not statuses:
+        note("No agent is registered. Register one with: tallygate agent register NAME")
+    else:
+        headings = ("AGENT", "STATE", "TOKENS", "COST", "BUDGET LEFT", "CONTEXT")
+        say_table(headings, list(map(_row, statuses)), headings[2:])
+        sys.stdout.flush()
+        for status in statuses:
+            if status.note:
+                note(f"{status.agent.name}: {status.note}")
+            elif any(status.usage.unpriced):
+                note(f"{status.agent.name}: the cost leaves out usage that has no price.")
+
+
+@click.command()
+@click.argument("name")
+@json_option
+def show(name: str, as_json: bool) -> None:
+    """Show one agent in full."""
+    from supervisor.status import status_of
+    from supervisor.wording import budget_text, usage_text
+
+    home = Home.open()
+    agent = registry.get(home, name)
+    with home.database() as database:
+        status = status_of(database, agent)
+    facts = status.as_json()
+    if as_json:
+        say_json(facts)
+        return
+    context = facts["context"]
+    lines = [
+        *((key, facts[key]) for key in ("name", "state", "reason", "since", "pid", "run", "session", "home")),
+        ("restarts", facts["restarts"]),
+        ("billed", usage_text(status.usage)),
+        *(
+            ("budget", f"{amount_text(each.left, each.budget.unit)} left of the {budget_text(each.budget)}")
+            for each in status.budgets
+        ),
+        ("context", context and f"{context['used']:,} of {context['size']:,} tokens (never billed)"),
+        ("note", status.note),
+    ]
+    for label, value in lines:
+        if value:
+            say(f"{label.capitalize() + ':':10}{printable(str(value))}")
+
+
+@click.command()
+@click.argument("name")
+@click.option("-f", "--follow", is_flag=True, help="Keep printing lines as they come.")
+@click.option("--json", "as_json", is_flag=True, help="Print one JSON object a line.")
+def logs(name: str, follow: bool, as_json: bool) -> None:
+    """Print an agent's log: its output, its errors, and what the engine did."""
+    for line in read_log(registry.get(Home.open(), name).log, follow):
+        print(
+            json.dumps(line._asdict()) if as_json else f"{line.at} {line.stream:9} {printable(line.text)}",
+            flush=follow,
+        )
+
+
+def _row(status: "Status") -> list[str]:
+    usage, cost, context = (
+        status.usage.usage,
+        status.usage.cost_nanos,
+        status.latest and status.latest.context,
+    )
+    tightest = min(status.budgets, key=lambda each: each.left / max(1, each.budget.limit), default=None)
+    return [
+        status.agent.name,
+        status.record.state,
+        f"{usage.tokens:,}" if usage else UNKNOWN,
+        UNKNOWN if cost is None else dollars_text(cost),
+        amount_text(tightest.left, tightest.budget.unit) if tightest else "no limit",
+        f"{context.used:,}/{context.size:,}" if context else UNKNOWN,
+    ]

@@ -1,0 +1,17 @@
+"""`tallygate backup`."""
+
+import click
+
+from supervisor import values
+from supervisor.cli.output import note
+from supervisor.home import Home
+
+
+@click.command()
+@click.argument("file")
+def command(file: str) -> None:
+    """Copy a SQLite ledger to FILE, as of one moment. Engines can go on writing."""
+    target = values.path(file)
+    with Home.open().database() as database:
+        database.backup(target)
+    note(f"Copied the ledger to {target}")

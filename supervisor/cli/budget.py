@@ -1,0 +1,137 @@
+"""`tallygate budget`."""
+
+from collections.abc import Callable
+from datetime import datetime
+from functools import wraps
+from typing import Any
+from zoneinfo import ZoneInfo
+
+import click
+
+from ledger.budgets import ACTIONS, EVERYTHING, UNITS, Standing, Unit, agent_scope, amount_text, label_scope
+from ledger.errors import InvalidError
+from ledger.events import read_events
+from ledger.windows import FOREVER, WINDOWS, timestamp_text
+from supervisor import budgeting, values, wording
+from supervisor.cli.inputs import json_option, parse_option
+from supervisor.cli.output import UNKNOWN, note, say, say_json
+from supervisor.cli.tables import say_table
+from supervisor.home import Home
+
+_WINDOW_HELP = f"One of {', '.join(WINDOWS)}."
+
+
+def _scope_options(function: Callable[..., None]) -> Callable[..., None]:
+    @click.option("--agent", metavar="NAME", help="The budget of one agent.")
+    @click.option("--label", metavar="KEY=VALUE", help="The budget that all agents with this label share.")
+    @click.option("--all", "everything", is_flag=True, help="The budget over everything.")
+    @wraps(function)
+    def with_scope(agent: str | None, label: str | None, everything: bool, **others: Any) -> None:
+        if (agent is not None) + (label is not None) + everything != 1:
+            raise InvalidError("Give one scope: --agent NAME, --label KEY=VALUE or --all.")
+        scope = EVERYTHING if agent is None else agent_scope(values.name(agent))
+        if label is not None:
+            key, equals, value = label.partition("=")
+            if not equals:
+                raise InvalidError("--label takes KEY=VALUE, such as team=core.")
+            scope = label_scope(values.name(key), values.label(value))
+        function(scope, **others)
+
+    return with_scope
+
+
+@click.group()
+def command() -> None:
+    """Stored budgets. Each binds every engine on the ledger from its next call.
+
+    \b
+      tallygate budget set '$50' --window monthly --label team=core --tz Europe/Berlin
+    """
+
+
+@command.command("set")
+@click.argument("amount")
+@click.option("--window", default="cumulative", show_default=True, help=_WINDOW_HELP)
+@click.option("--action", help=f"On a breach: {', '.join(ACTIONS)}. Default: block.")
+@click.option("--tz", metavar="ZONE", help="The zone of a calendar window. Default: UTC.")
+@click.option("--thresholds", metavar="PERCENTS", help="When to raise an event, or none. Default: 80,100.")
+@click.option("--webhook", metavar="URL", help="Where to post events: a URL, secret:NAME, or none.")
+@_scope_options
+def set_budget(
+    scope: str,
+    amount: str,
+    window: str,
+    action: str | None,
+    tz: str | None,
+    thresholds: str | None,
+    webhook: str | None,
+) -> None:
+    """Set or change a budget. AMOUNT is like '$50' or '2M tokens'. Options left out stay as they were."""
+    unit, limit = values.amount(amount)
+    terms = {
+        "budget.breach_action": action,
+        "budget.timezone": tz,
+        "budget.thresholds": thresholds,
+        "budget.webhook": webhook,
+    }
+    given = {key: text for key, text in terms.items() if text is not None}
+    standing = budgeting.store(
+        Home.open(), scope, unit, parse_option("--window", values.one_of(WINDOWS), window), limit, given
+    )
+    say(f"Set the {wording.budget_text(standing.budget)}: {amount_text(standing.left, unit)} left.")
+
+
+@command.command()
+@click.option("--window", help=f"{_WINDOW_HELP} Needed if the scope has several.")
+@click.option("--unit", type=click.Choice(UNITS, case_sensitive=False), help="Needed if the window has both.")
+@_scope_options
+def remove(scope: str, window: str | None, unit: Unit | None) -> None:
+    """Remove a budget. What was spent stays in the ledger."""
+    chosen = None if window is None else parse_option("--window", values.one_of(WINDOWS), window)
+    say(f"Removed the {wording.budget_text(budgeting.remove(Home.open(), scope, unit, chosen))}.")
+
+
+@command.command("list")
+@json_option
+def list_budgets(as_json: bool) -> None:
+    """Show each budget's limit, what is spent, held and left, and its next reset."""
+    standings = budgeting.all_standings(Home.open())
+    if as_json:
+        say_json({"budgets": list(map(wording.standing_json, standings))})
+    elif not standings:
+        note("No budget is stored. Set one with: tallygate budget set '$50' --window monthly --all")
+    else:
+        headings = ("BUDGET", "LIMIT", "SPENT", "HELD", "LEFT", "NEXT RESET")
+        say_table(headings, list(map(_row, standings)), headings[1:5])
+
+
+@command.command()
+@json_option
+def events(as_json: bool) -> None:
+    """List thresholds, breaches and overshoots, oldest first."""
+    with Home.open().database() as database, database.read() as connection:
+        if as_json:
+            say_json({"events": list(map(wording.event_json, read_events(connection)))})
+            return
+        for event in read_events(connection):
+            say(f"{timestamp_text(event.at_ms)} {event.kind:9} {wording.event_text(event)} (run {event.run})")
+
+
+def _row(standing: Standing) -> list[str]:
+    budget = standing.budget
+    figures = [
+        amount_text(n, budget.unit).removesuffix(" tokens")
+        for n in (budget.limit, standing.spent, standing.held, standing.left)
+    ]
+    reset = "never"
+    if budget.window == "per_run":
+        figures[1:], reset = [UNKNOWN] * 3, "each run"
+    elif standing.end_ms != FOREVER.end_ms:
+        reset = (
+            f"{datetime.fromtimestamp(standing.end_ms // 1000, ZoneInfo(budget.timezone)):%Y-%m-%d %H:%M %Z}"
+        )
+    return [
+        f"{wording.scope_text(budget.scope)}, {budget.window} {budget.unit}, {budget.action}",
+        *figures,
+        reset,
+    ]

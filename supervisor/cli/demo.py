@@ -1,0 +1,56 @@
+"""`tallygate demo`."""
+
+import sys
+import tempfile
+from pathlib import Path
+
+import click
+
+from ledger.errors import TallygateError
+from supervisor.cli.launching import run_loop
+from supervisor.cli.output import say
+from supervisor.engine import engine_on
+from supervisor.gate import Gate
+from supervisor.home import Home
+from supervisor.results import Result
+from supervisor.standin import agent
+from supervisor.standin.model import StandInModel
+from supervisor.views.tables import show_reconciliation, show_report
+
+BUDGET = "$0.25"
+REPLY_TOKENS = 900
+
+
+@click.command()
+def command() -> None:
+    """Watch a budget stop an agent. It needs no key, and spends nothing."""
+    say("The agent and the model here are both stand-ins; the proxy, the ledger and the budget are real.")
+    say(f"The agent never gives up, and its budget is {BUDGET}. All state is in a temporary folder.\n")
+    with tempfile.TemporaryDirectory(prefix="tallygate-demo-") as folder:
+        home = Home(Path(folder), Path(folder) / "ledger.db")
+        result, calls, tokens = run_loop(_spend(home))
+        if not result.budget_exhausted:
+            raise TallygateError(" ".join(["The demo was not stopped by its budget.", *result.notes]))
+        say(f"The agent's last words: {result.partial_output}")
+        say(f"The stand-in model's own bill: {calls} calls, {tokens:,} tokens.")
+        with home.database() as database:
+            say("\n$ tallygate report")
+            show_report(database)
+            say("\n$ tallygate reconcile")
+            show_reconciliation(database)
+
+
+async def _spend(home: Home) -> tuple[Result, int, int]:
+    async with (
+        StandInModel(output_tokens=REPLY_TOKENS) as model,
+        Gate.open(home) as gate,
+        engine_on(gate) as engine,
+    ):
+        result = await engine.delegate(
+            "fix the failing test",
+            [sys.executable, "-I", agent.__file__],
+            name="stand-in",
+            settings={"metering.upstream_base_url": model.url, "budget.dollars.per_run": BUDGET},
+            on_note=say,
+        )
+    return result, len(model.calls), sum(call.usage.tokens for call in model.calls)

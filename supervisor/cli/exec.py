@@ -1,0 +1,30 @@
+"""`tallygate exec`."""
+
+import click
+
+from supervisor.cli.launching import TAKES_COMMAND, allow_many_connections, launch_options, run_loop
+from supervisor.cli.output import aside
+from supervisor.executing import execute
+from supervisor.gate import Gate
+from supervisor.home import Home
+from supervisor.launch import Launch
+from supervisor.plan import Plan
+
+
+@click.command(context_settings=TAKES_COMMAND)
+@launch_options
+def command(launch: Launch) -> int:
+    """Meter any program. Its terminal, signals and exit code pass through.
+
+    \b
+      tallygate exec --upstream https://api.openai.com/v1 --budget '$1' -- python script.py
+    """
+    home = Home.open()
+    plan = Plan(home, launch)
+    allow_many_connections()
+
+    async def main() -> int:
+        async with Gate.open(home) as gate:
+            return await execute(gate, plan, aside)
+
+    return run_loop(main())

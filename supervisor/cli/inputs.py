@@ -1,0 +1,36 @@
+"""Read what a command is given: option values, and text on stdin."""
+
+import sys
+from collections.abc import Callable
+from typing import TypeVar
+
+import click
+
+from ledger.errors import InvalidError
+
+MAX_PROMPT_BYTES = 32 * 2**20
+
+_T = TypeVar("_T")
+
+json_option = click.option("--json", "as_json", is_flag=True, help="Print JSON.")
+
+
+def parse_option(option: str, parse: Callable[[str], _T], text: str) -> _T:
+    try:
+        return parse(text)
+    except InvalidError as error:
+        raise InvalidError(f"{option}: {error}") from None
+
+
+def read_prompt(prompt: str) -> str:
+    return read_stdin("prompt", MAX_PROMPT_BYTES) if prompt == "-" else prompt
+
+
+def read_stdin(what: str, limit_bytes: int) -> str:
+    data = sys.stdin.buffer.read(limit_bytes + 1)
+    if len(data) > limit_bytes:
+        raise InvalidError(f"The {what} is larger than {limit_bytes:,} bytes.")
+    try:
+        return data.decode("utf-8-sig")
+    except UnicodeDecodeError:
+        raise InvalidError(f"The {what} is not UTF-8. Save it with that encoding.") from None

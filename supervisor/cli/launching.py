@@ -1,0 +1,99 @@
+"""What `run`, `wrap` and `exec` share: their options, and an event loop to run on."""
+
+import logging
+import os
+import resource
+from collections.abc import Callable, Coroutine
+from contextlib import suppress
+from functools import wraps
+from typing import Any, TypeVar
+
+import click
+
+from ledger.errors import InvalidError
+from ledger.money import decimal_text
+from supervisor import settings, values
+from supervisor.cli.inputs import parse_option
+from supervisor.cli.output import note
+from supervisor.launch import Launch
+
+# Everything from the first word that is not ours belongs to the agent's command.
+TAKES_COMMAND = {"allow_interspersed_args": False}
+WANTED_DESCRIPTORS = 65_536
+
+_T = TypeVar("_T")
+
+
+def launch_options(function: Callable[..., int]) -> Callable[..., int]:
+    """Gives the command a `launch` in the place of these options."""
+
+    @click.option("--name", help="The agent that the usage belongs to. Default: the command's base name.")
+    @click.option(
+        "--set",
+        "pairs",
+        multiple=True,
+        metavar="KEY=VALUE",
+        help="A setting, for this run alone. Repeatable.",
+    )
+    @click.option("--upstream", metavar="URL", help="The real model endpoint.")
+    @click.option(
+        "--budget",
+        "limits",
+        multiple=True,
+        metavar="AMOUNT",
+        help="A limit for this run: '$2' or '500k tokens'.",
+    )
+    @click.argument("command", nargs=-1, type=click.UNPROCESSED)
+    @wraps(function)
+    def with_launch(
+        name: str | None,
+        pairs: tuple[str, ...],
+        upstream: str | None,
+        limits: tuple[str, ...],
+        command: tuple[str, ...],
+        **others: Any,
+    ) -> int:
+        given = settings_from(pairs)
+        if upstream is not None:
+            given["metering.upstream_base_url"] = upstream
+        for text in limits:
+            unit, limit = parse_option("--budget", values.amount, text)
+            given[f"budget.{unit}.per_run"] = decimal_text(limit) if unit == "dollars" else str(limit)
+        return function(
+            Launch(command, name, settings.checked(given), dict(os.environ), os.getcwd()), **others
+        )
+
+    return with_launch
+
+
+def settings_from(pairs: tuple[str, ...]) -> dict[str, str]:
+    given = {}
+    for pair in pairs:
+        key, equals, text = pair.partition("=")
+        if not equals:
+            raise InvalidError("--set takes KEY=VALUE, such as --set model=gpt-5.")
+        given[settings.spelt(key)] = text
+    return given
+
+
+class _Notes(logging.Handler):
+    def emit(self, record: logging.LogRecord) -> None:
+        note(self.format(record))
+
+
+def run_loop(main: Coroutine[Any, Any, _T], level: int = logging.WARNING, stamped: bool = False) -> _T:
+    import uvloop
+
+    handler = _Notes()
+    handler.setFormatter(logging.Formatter("%(asctime)s %(message)s" if stamped else "%(message)s"))
+    logger = logging.getLogger("tallygate")
+    logger.addHandler(handler)
+    logger.setLevel(level)
+    return uvloop.run(main)
+
+
+def allow_many_connections() -> None:
+    soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
+    wanted = WANTED_DESCRIPTORS if hard == resource.RLIM_INFINITY else min(hard, WANTED_DESCRIPTORS)
+    with suppress(ValueError, OSError):
+        resource.setrlimit(resource.RLIMIT_NOFILE, (max(soft, wanted), hard))

@@ -1,0 +1,63 @@
+"""The line on a terminal that shows a run's time, tokens, dollars and budget left."""
+
+import asyncio
+import os
+import sys
+import time
+from contextlib import suppress
+
+from sqlalchemy.exc import DBAPIError
+
+from ledger.budgets import Standing, amount_text
+from ledger.errors import NotFoundError
+from ledger.money import dollars_text
+from ledger.run_reports import run_reports
+from ledger.selection import Selection
+from ledger.totals import Totals
+from supervisor.cli.output import UNKNOWN
+from supervisor.gate import Gate
+
+EVERY_S = 0.5
+ERASE = "\r\x1b[K"
+
+
+def is_wanted() -> bool:
+    return sys.stderr.isatty() and os.environ.get("TERM") != "dumb"
+
+
+def line_for(elapsed_s: float, totals: Totals, budgets: list[Standing]) -> str:
+    minutes, seconds = divmod(int(elapsed_s), 60)
+    usage, cost = totals.usage, totals.cost_nanos
+    pieces = [
+        f"{minutes}:{seconds:02}",
+        f"{f'{usage.tokens:,}' if usage else UNKNOWN} tokens",
+        f"${UNKNOWN}" if cost is None else dollars_text(cost),
+    ]
+    if budgets:
+        tightest = min(budgets, key=lambda standing: standing.room / max(1, standing.budget.limit))
+        pieces.append(f"{amount_text(max(0, tightest.room), tightest.budget.unit)} left")
+    return " · ".join(pieces)
+
+
+async def keep_showing(gate: Gate, run: str) -> None:
+    started = time.monotonic()
+    try:
+        while True:
+            with suppress(NotFoundError, DBAPIError):
+                [report] = await gate.read(
+                    lambda connection: list(run_reports(connection, Selection(run=run)))
+                )
+                line = line_for(
+                    time.monotonic() - started, report.billed, await gate.standings(report.account)
+                )
+                # A line that wrapped could not be erased.
+                width = os.get_terminal_size(sys.stderr.fileno()).columns or 80
+                print(ERASE + line[: width - 1], end="", file=sys.stderr, flush=True)
+            await asyncio.sleep(EVERY_S)
+    finally:
+        erase()
+
+
+def erase() -> None:
+    with suppress(OSError):
+        print(ERASE, end="", file=sys.stderr, flush=True)

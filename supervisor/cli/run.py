@@ -1,0 +1,55 @@
+"""`tallygate run`."""
+
+from dataclasses import asdict, replace
+
+import click
+
+from supervisor import values
+from supervisor.cli.endings import show_result
+from supervisor.cli.inputs import parse_option, read_prompt
+from supervisor.cli.launching import TAKES_COMMAND, launch_options, run_loop
+from supervisor.cli.output import note, say, say_json
+from supervisor.home import Home
+from supervisor.launch import Launch
+
+
+@click.command(context_settings=TAKES_COMMAND)
+@click.option("-p", "--prompt", required=True, help="The task. With -, it is read from stdin.")
+@click.option(
+    "--allow", is_flag=True, help="Allow the agent's permission requests. They are rejected otherwise."
+)
+@click.option("--timeout", metavar="DURATION", help="Abort after this long: 90s, 10m, 1h30m.")
+@click.option("--json", "as_json", is_flag=True, help="Print the result as JSON.")
+@click.option("--background", is_flag=True, help="Print a job id and return. See `tallygate job`.")
+@launch_options
+def command(
+    launch: Launch, prompt: str, allow: bool, timeout: str | None, as_json: bool, background: bool
+) -> int:
+    """Run one task in a fresh ACP agent, metered and under a budget.
+
+    \b
+      tallygate run --budget '$2' --allow -p "fix the failing test" -- opencode acp
+    """
+    timeout_s = None if timeout is None else parse_option("--timeout", values.duration_s, timeout)
+    if allow:
+        launch = replace(launch, settings={**launch.settings, "acp.permission": "allow"})
+    prompt = read_prompt(prompt)
+    if not background:
+        from supervisor.cli.foreground import run_in_foreground
+
+        result, shown = run_loop(run_in_foreground(launch, prompt, timeout_s))
+        return show_result(result, as_json, shown)
+
+    from supervisor.host.client import Client
+
+    job = Client(Home.open()).call(
+        "POST", "/v1/jobs", {**asdict(launch), "prompt": prompt, "timeout_s": timeout_s}
+    )
+    if job["id"] is None:
+        return show_result(job["result"], as_json)
+    if as_json:
+        say_json({"job": job["id"]})
+    else:
+        say(job["id"])
+    note(f"For its result, run: tallygate job wait {job['id']}")
+    return 0

@@ -1,0 +1,64 @@
+"""`tallygate serve`."""
+
+import logging
+import os
+from pathlib import Path
+
+import click
+
+from supervisor.cli.launching import allow_many_connections, run_loop
+from supervisor.cli.output import note
+from supervisor.home import Home
+from supervisor.host.address import DEFAULT_LISTEN
+
+
+@click.command()
+@click.option(
+    "--listen",
+    default=DEFAULT_LISTEN,
+    show_default=True,
+    metavar="HOST:PORT",
+    help="Port 0 picks a free one.",
+)
+@click.option(
+    "--tls-cert",
+    type=click.Path(path_type=Path),
+    metavar="FILE",
+    help="Serve TLS with this PEM certificate chain.",
+)
+@click.option(
+    "--tls-key", type=click.Path(path_type=Path), metavar="FILE", help="Its key, if that is in another file."
+)
+@click.option(
+    "--allow-host",
+    "allowed_hosts",
+    multiple=True,
+    metavar="NAME",
+    help="Accept requests for this host name. Without TLS, this also permits listening beyond loopback. "
+    "Repeatable.",
+)
+@click.option("--background", is_flag=True, hidden=True)
+def command(
+    listen: str, tls_cert: Path | None, tls_key: Path | None, allowed_hosts: tuple[str, ...], background: bool
+) -> None:
+    """Run the host: long-running agents, jobs, the proxy for issued keys, /metrics and /healthz."""
+    from supervisor.cli.foreground import interruption
+    from supervisor.host.listening import listen_on
+    from supervisor.host.server import serve, take_lock
+
+    chosen, home = listen_on(listen, tls_cert, tls_key, allowed_hosts), Home.open()
+    if chosen.in_the_clear:
+        note(
+            "Warning: listening beyond loopback without TLS. Let only a TLS terminator or Prometheus "
+            "reach this port."
+        )
+    if background:
+        # It must not keep the folder of whichever command started it in use.
+        os.chdir("/")
+    allow_many_connections()
+
+    async def main() -> None:
+        await serve(home, chosen, background, interruption())
+
+    with take_lock(home, background):
+        run_loop(main(), logging.WARNING if background else logging.INFO, stamped=True)

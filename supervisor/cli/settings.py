@@ -1,0 +1,21 @@
+"""`tallygate settings`."""
+
+import click
+
+from ledger.windows import WINDOWS
+from supervisor.settings import SETTINGS
+
+
+@click.command()
+def command() -> None:
+    """List every setting. Give them with `--set KEY=VALUE` or `tallygate agent config set`."""
+    formatter = click.HelpFormatter()
+    formatter.write_dl(
+        [
+            (key, f"{each.meaning} Default: {each.default}." if each.default else each.meaning)
+            for key, each in SETTINGS.items()
+        ]
+    )
+    formatter.write_paragraph()
+    formatter.write_text(f"WINDOW is one of {', '.join(WINDOWS)}. A value can be secret:NAME.")
+    click.echo(formatter.getvalue(), nl=False)

@@ -1,0 +1,31 @@
+"""`tallygate wrap`."""
+
+import click
+
+from supervisor.cli.foreground import interruption
+from supervisor.cli.launching import TAKES_COMMAND, launch_options, run_loop
+from supervisor.cli.output import aside
+from supervisor.gate import Gate
+from supervisor.home import Home
+from supervisor.launch import Launch
+from supervisor.plan import Plan
+from supervisor.wrapping import wrap
+
+
+@click.command(context_settings=TAKES_COMMAND)
+@launch_options
+def command(launch: Launch) -> int:
+    """Stand between an editor and an ACP agent, on stdin and stdout.
+
+    \b
+      tallygate wrap --set 'budget.dollars.daily=$10' -- claude-code-acp
+    """
+    home = Home.open()
+    plan = Plan(home, launch)
+
+    async def main() -> int:
+        interrupt = interruption()
+        async with Gate.open(home) as gate:
+            return await wrap(gate, plan, interrupt, aside)
+
+    return run_loop(main())

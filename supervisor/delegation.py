@@ -1,0 +1,84 @@
+"""Run one task in a fresh agent, from the checks before it to the clean-up after."""
+
+import asyncio
+from collections.abc import Callable
+
+from supervisor import wording
+from supervisor.acp.conversation import Conversation
+from supervisor.acp.turn import Transcript
+from supervisor.gate import Gate
+from supervisor.home import prune
+from supervisor.logs import Log
+from supervisor.plan import Plan
+from supervisor.results import AgentError, Cause, Ending, Result, ending_by_us
+from supervisor.run import Run
+from supervisor.summaries import result_of
+from supervisor.waiting import first_of
+
+MAX_RUN_LOGS = 200
+
+
+class Delegation:
+    def __init__(self, gate: Gate, plan: Plan, on_note: Callable[[str], None]) -> None:
+        self._gate, self._on_note = gate, on_note
+        self._transcript = Transcript()
+        self.run = Run(gate, plan, self._note)
+        self._conversation = Conversation(self.run, lambda _: self.abort("budget"))
+        self._aborted: asyncio.Future[Cause] = asyncio.get_running_loop().create_future()
+
+    def abort(self, cause: Cause) -> None:
+        """Once the agent has answered, this changes nothing."""
+        if self._conversation.answered or self._aborted.done():
+            return
+        self.run.meter.accepting = False
+        self._conversation.cancel(cause)
+        self._transcript.cause = self._transcript.cause or cause
+        self._aborted.set_result(cause)
+
+    async def perform(self, prompt: str, on_start: Callable[[Run], object]) -> Result:
+        run = self.run
+        if refusal := await run.used_up():
+            self._note(wording.refusal_text(refusal))
+            self._transcript.cause = "budget"
+            return await result_of(run, self._transcript, ending_by_us("budget", "initialize"))
+        logs = self._gate.home.folder("logs")
+        prune(logs, "*.log*", MAX_RUN_LOGS)
+        log = run.log = Log(logs / f"{run.id}.log")
+        try:
+            try:
+                await self._conversation.start()
+                on_start(run)
+                ending = await self._converse(prompt)
+            except AgentError as error:
+                ending = error.ending
+            finally:
+                gone = await run.close()
+            if not gone:
+                reason = "Some of the agent's processes could not be ended."
+                self._note(reason)
+                ending = Ending("error", "teardown") if ending.stop_reason == "completed" else ending
+            return await result_of(run, self._transcript, ending)
+        finally:
+            log.close()
+
+    async def _converse(self, prompt: str) -> Ending:
+        async def talk() -> Ending:
+            await self._conversation.greet()
+            if not self._aborted.done():
+                self._conversation.prompt(prompt, self._transcript)
+                return await self._conversation.ending()
+            return ending_by_us(self._aborted.result(), "new-session")
+
+        talking = asyncio.create_task(talk())
+        try:
+            await first_of(talking, self._aborted)
+        finally:
+            talking.cancel()
+            await asyncio.wait([talking])
+        if self._aborted.done() and (talking.cancelled() or talking.exception()):
+            return ending_by_us(self._aborted.result(), self._conversation.stage)
+        return talking.result()
+
+    def _note(self, text: str) -> None:
+        self._transcript.note(text)
+        self._on_note(text)

@@ -1,0 +1,147 @@
+"""Stand between an editor and an ACP agent. Lines pass unchanged, except when a budget ends a turn."""
+
+import asyncio
+from dataclasses import dataclass, field
+from typing import Protocol
+
+from ledger.admission import Refusal
+from meter.documents import Document, part
+from supervisor import wording
+from supervisor.acp import messages
+from supervisor.lines import MAX_LINE_BYTES, LineFramer
+from supervisor.run import Run
+
+CANCEL_WAIT_S = 5.0
+MAX_OPEN_REQUESTS = 10_000
+
+_Id = int | str | None
+
+
+class Editor(Protocol):
+    def write(self, data: bytes) -> None: ...
+
+
+@dataclass
+class _Prompt:
+    session: str
+    calls_before: int
+    # Once a budget has ended the turn, we answer in the agent's place: by this timer, at the latest.
+    timer: asyncio.TimerHandle | None = None
+    answered: bool = False
+
+
+@dataclass
+class Bridge:
+    run: Run
+    editor: Editor
+    exhausted: bool = False
+    # Set when a budget's action is to end the agent.
+    ending: asyncio.Event = field(default_factory=asyncio.Event)
+    _prompts: dict[_Id, _Prompt] = field(default_factory=dict)
+    # The agent's permission requests that the editor has yet to answer, with their sessions.
+    _permissions: dict[_Id, object] = field(default_factory=dict)
+    _answered_by_us: set[_Id] = field(default_factory=set)
+    _from_agent: LineFramer = field(default_factory=LineFramer)
+    _from_editor: LineFramer = field(default_factory=LineFramer)
+
+    async def from_editor(self, chunk: bytes) -> None:
+        for line in self._lines(self._from_editor, chunk, "editor"):
+            message = messages.decode(line) or {}
+            number, session = messages.id_of(message), part(message.get("params")).get("sessionId")
+            if message.get("method") == "session/prompt" and number is not None and type(session) is str:
+                if refusal := await self.run.used_up():
+                    self.exhausted = True
+                    self._tell(session, wording.refusal_text(refusal))
+                    self.editor.write(messages.encode(id=number, result={"stopReason": "cancelled"}))
+                    continue
+                if len(self._prompts) < MAX_OPEN_REQUESTS:
+                    self._prompts[number] = _Prompt(session, self.run.meter.calls_seen)
+            elif "method" not in message and number is not None:
+                self._permissions.pop(number, None)
+                if number in self._answered_by_us:
+                    self._answered_by_us.remove(number)
+                    continue
+            self.run.child.write(line)
+
+    def from_agent(self, chunk: bytes) -> None:
+        for line in self._lines(self._from_agent, chunk, "agent"):
+            message = messages.decode(line)
+            if message is None:
+                if line.strip():
+                    self.run.note(f"The agent printed: {line[:1000].decode(errors='replace').strip()}")
+            elif self._passes(message):
+                self.editor.write(line)
+
+    def refused(self, refusal: Refusal) -> None:
+        self.exhausted = True
+        stops = self.run.action_for(refusal) == "stop"
+        for number, prompt in self._prompts.items():
+            if prompt.timer is None:
+                prompt.timer = asyncio.get_running_loop().call_later(
+                    CANCEL_WAIT_S, self._overdue, number, refusal
+                )
+                self._tell(prompt.session, wording.refusal_text(refusal))
+                self.run.child.write(messages.cancel(prompt.session))
+                # Whoever cancels a turn must answer its open permission requests, and the editor does not
+                # know.
+                for request in [
+                    each for each, session in self._permissions.items() if session == prompt.session
+                ]:
+                    del self._permissions[request]
+                    self._answered_by_us.add(request)
+                    self.run.child.write(messages.encode(id=request, result=messages.CANCELLED))
+        if stops:
+            self.ending.set()
+
+    def finish(self) -> None:
+        """The agent has gone. Answer the turns that a budget ended, if it did not."""
+        for number, prompt in self._prompts.items():
+            if prompt.timer:
+                self._answer(number, prompt)
+
+    def _passes(self, message: Document) -> bool:
+        number, params = messages.id_of(message), part(message.get("params"))
+        if "method" in message:
+            if message["method"] == "session/update" and (
+                context := messages.context_in(self.run.id, params)
+            ):
+                self.run.context(context)
+            elif (
+                message["method"] == "session/request_permission"
+                and len(self._permissions) < MAX_OPEN_REQUESTS
+            ):
+                self._permissions[number] = params.get("sessionId")
+            return True
+        prompt = self._prompts.pop(number, None)
+        if prompt and prompt.timer:
+            self._answer(number, prompt)
+            return False
+        if prompt and self.run.plan.upstream and self.run.meter.calls_seen == prompt.calls_before:
+            self.run.note(wording.BYPASS_WARNING)
+        return True
+
+    def _answer(self, number: _Id, prompt: _Prompt) -> None:
+        """The agent's own answer would be an error that quotes the proxy's URL, or a normal end."""
+        if prompt.timer and not prompt.answered:
+            prompt.timer.cancel()
+            prompt.answered = True
+            self.editor.write(messages.encode(id=number, result={"stopReason": "cancelled"}))
+
+    def _overdue(self, number: _Id, refusal: Refusal) -> None:
+        if prompt := self._prompts.get(number):
+            self._answer(number, prompt)
+            if refusal.self_reported:
+                # Its calls do not pass the proxy, so nothing else can keep it from spending.
+                self.ending.set()
+
+    def _tell(self, session: str, text: str) -> None:
+        self.editor.write(messages.message_chunk(session, f"\n\n[Tallygate] {self.run.mask(text)}\n"))
+
+    def _lines(self, framer: LineFramer, chunk: bytes, sender: str) -> list[bytes]:
+        dropped = framer.dropped
+        block = framer.feed(chunk) if chunk else framer.finish()
+        if framer.dropped > dropped:
+            self.run.note(
+                f"The {sender} wrote a line of more than {MAX_LINE_BYTES // 2**20} MiB, which is left out."
+            )
+        return [line + b"\n" for line in block.removesuffix(b"\n").split(b"\n")] if block else []

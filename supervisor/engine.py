@@ -1,0 +1,209 @@
+"""The engine: a proxy, a ledger writer and some agents, on the caller's event loop."""
+
+import asyncio
+import os
+from collections.abc import AsyncIterator, Callable, Mapping, Sequence
+from contextlib import asynccontextmanager
+from dataclasses import dataclass
+from pathlib import Path
+
+from ledger.errors import WrongStateError
+from supervisor import config, lifecycle, orphans, registry
+from supervisor import settings as known_settings
+from supervisor.acp.conversation import check_prompt
+from supervisor.acp.turn import Turn
+from supervisor.agent import Agent
+from supervisor.delegation import Delegation
+from supervisor.gate import Gate
+from supervisor.home import Home, try_lock
+from supervisor.launch import Launch
+from supervisor.lifecycle import State
+from supervisor.plan import Plan
+from supervisor.results import Result, Usage, usage_from
+from supervisor.status import status_of
+from supervisor.waiting import first_of
+
+
+@dataclass(frozen=True)
+class AgentStatus:
+    """`usage` is of all the agent's runs. `notes` are those of a start, such as that it resumed a session."""
+
+    name: str
+    state: State
+    reason: str | None
+    run: str | None
+    pid: int | None
+    usage: Usage
+    notes: tuple[str, ...] = ()
+
+
+class Engine:
+    """Open one with `async with Engine.open() as engine`. Leaving stops its agents and drains the ledger."""
+
+    def __init__(self, gate: Gate) -> None:
+        self._gate = gate
+        self._agents: dict[str, Agent] = {}
+        self._delegations: dict[Delegation, asyncio.Task[Result]] = {}
+        self._closed = False
+
+    @classmethod
+    @asynccontextmanager
+    async def open(
+        cls, home: str | Path | None = None, database_url: str | None = None
+    ) -> AsyncIterator["Engine"]:
+        """The defaults are $TALLYGATE_HOME and $TALLYGATE_DATABASE_URL, as for the command."""
+        async with Gate.open(Home.open(home, database_url)) as gate, engine_on(gate) as engine:
+            yield engine
+
+    @property
+    def active(self) -> list[str]:
+        """The names of the registered agents that this engine is running."""
+        return [name for name, agent in self._agents.items() if not agent.life.done()]
+
+    async def delegate(
+        self,
+        prompt: str,
+        command: Sequence[str] = (),
+        *,
+        name: str | None = None,
+        settings: Mapping[str, str] | None = None,
+        timeout_s: float | None = None,
+        interrupt: asyncio.Event | None = None,
+        environment: Mapping[str, str] | None = None,
+        cwd: str | Path | None = None,
+        on_start: Callable[[str, int], None] | None = None,
+        on_note: Callable[[str], None] | None = None,
+    ) -> Result:
+        """Run one task in a fresh agent. Wrong settings raise; whatever happens after that is in the result.
+
+        Setting `interrupt` ends the run early, with a result. `on_start` is given the run's id and the
+        agent's pid. `environment` and `cwd` stand in for this process's own.
+        """
+        check_prompt(prompt)
+        plan = self._plan(command, name, settings, environment, cwd)
+        delegation = Delegation(self._gate, plan, on_note or (lambda _: None))
+        work = asyncio.create_task(
+            delegation.perform(prompt, lambda run: on_start and on_start(run.id, run.child.pid))
+        )
+        self._delegations[delegation] = work
+        interrupted = asyncio.create_task((interrupt or asyncio.Event()).wait())
+        try:
+            await first_of(work, interrupted, wait_s=timeout_s)
+            if not interrupted.done():
+                delegation.abort("timeout")
+        finally:
+            interrupted.cancel()
+            delegation.abort("interrupt")
+            await asyncio.wait([work])
+            del self._delegations[delegation]
+        return work.result()
+
+    async def register(self, name: str, settings: Mapping[str, str] | None = None) -> Path:
+        """Register an agent if it is new, and set these settings. Gives its home folder."""
+        home, changes = self._gate.home, known_settings.checked(settings or {})
+        agent = registry.lookup(home, name) or registry.register(home, name)
+        for key, text in changes.items():
+            await asyncio.to_thread(config.write, home, agent, key, text)
+        return agent.home
+
+    async def start(
+        self, name: str, *, new_session: bool = False, environment: Mapping[str, str] | None = None
+    ) -> AgentStatus:
+        """Returns once the handshake is done. Secrets are read from `environment`, or this process's own."""
+        registered = registry.get(self._gate.home, name)
+        plan = self._plan((), name, None, environment, None)
+        lock = try_lock(registered.lock)
+        if lock is None:
+            raise lifecycle.wrong_state(name, registered.saved_record().state, "start")
+        try:
+            await orphans.bury(registered)
+            self._check_open()
+            agent = self._agents[registered.name] = Agent(self._gate, registered, plan, lock, new_session)
+        except BaseException:
+            lock.close()
+            raise
+        return await self._status(name, await asyncio.shield(agent.started))
+
+    async def send(self, name: str, prompt: str) -> Turn:
+        """Returns once the prompt is sent."""
+        check_prompt(prompt)
+        return await self._agent(name, "prompt").send(prompt)
+
+    async def cancel(self, name: str) -> bool:
+        """End the agent's turn, and give whether it had one."""
+        return await self._agent(name, "cancel a turn of").cancel()
+
+    async def pause(self, name: str) -> AgentStatus:
+        await self._agent(name, "pause").pause()
+        return await self._status(name)
+
+    async def resume(self, name: str) -> AgentStatus:
+        await self._agent(name, "resume").resume()
+        return await self._status(name)
+
+    async def stop(self, name: str) -> AgentStatus:
+        """Cancel any turn, and end the agent's whole process tree."""
+        agent = self._agent(name, "stop")
+        agent.begin_stop()
+        await asyncio.shield(agent.life)
+        return await self._status(name)
+
+    async def status(self, name: str) -> AgentStatus:
+        return await self._status(name)
+
+    async def _status(self, name: str, notes: Sequence[str] = ()) -> AgentStatus:
+        status = await asyncio.to_thread(status_of, self._gate.database, registry.get(self._gate.home, name))
+        record = status.record
+        return AgentStatus(
+            status.agent.name,
+            record.state,
+            record.reason,
+            record.run,
+            status.pid,
+            usage_from(status.usage),
+            tuple(notes),
+        )
+
+    def _agent(self, name: str, wish: str) -> Agent:
+        registered = registry.get(self._gate.home, name)
+        agent = self._agents.get(registered.name)
+        if agent and not agent.life.done():
+            return agent
+        state = registered.record().state
+        if state not in lifecycle.AT_REST:
+            raise WrongStateError(f"Cannot {wish} {name}: another engine is running it.")
+        raise lifecycle.wrong_state(name, state, wish)
+
+    def _plan(
+        self,
+        command: Sequence[str],
+        name: str | None,
+        settings: Mapping[str, str] | None,
+        environment: Mapping[str, str] | None,
+        cwd: str | Path | None,
+    ) -> Plan:
+        self._check_open()
+        variables = dict(os.environ if environment is None else environment)
+        return Plan(
+            self._gate.home, Launch(command, name, settings or {}, variables, os.path.abspath(cwd or "."))
+        )
+
+    def _check_open(self) -> None:
+        if self._closed:
+            raise WrongStateError("The engine is closing.")
+
+
+@asynccontextmanager
+async def engine_on(gate: Gate) -> AsyncIterator[Engine]:
+    """For the command and the host, which use the gate too."""
+    engine = Engine(gate)
+    try:
+        yield engine
+    finally:
+        engine._closed = True
+        for agent in engine._agents.values():
+            agent.begin_stop("its host stopped")
+        for delegation in engine._delegations:
+            delegation.abort("interrupt")
+        lives = [agent.life for agent in engine._agents.values()]
+        await asyncio.gather(*lives, *engine._delegations.values(), return_exceptions=True)

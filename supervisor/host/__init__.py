@@ -1,0 +1,1 @@
+"""The host: one engine kept open for long-running agents, jobs and issued keys."""

@@ -1,0 +1,236 @@
+"""The control API: JSON over the host's Unix socket."""
+
+import asyncio
+import json
+import os
+import time
+from collections.abc import Awaitable, Callable
+from contextlib import suppress
+from typing import Any, TypeVar
+
+from aiohttp import web
+from sqlalchemy.exc import DBAPIError
+
+from ledger.database import cause_of
+from ledger.errors import InvalidError, NotFoundError, TallygateError, WrongStateError
+from supervisor import registry
+from supervisor.engine import Engine
+from supervisor.gate import Gate
+from supervisor.host.address import LEDGER_HEADER, Address, ledger_mark
+from supervisor.host.job_files import read_job, read_jobs
+from supervisor.host.jobs import Jobs
+from supervisor.launch import Launch
+from supervisor.results import result_json
+from supervisor.status import status_of
+
+MAX_REQUEST_BYTES = 128 * 2**20
+_STATUSES = {2: 400, 3: 404, 4: 409, 6: 504, 7: 402}
+
+_T = TypeVar("_T")
+_Handler = Callable[[web.Request], Awaitable[web.StreamResponse]]
+
+
+class Control:
+    def __init__(
+        self, gate: Gate, engine: Engine, jobs: Jobs, address: Address, leave: asyncio.Event
+    ) -> None:
+        self._gate, self._engine, self._jobs, self._address, self._leave = gate, engine, jobs, address, leave
+        self.open_requests = 0
+        self.last_request = time.monotonic()
+
+    def application(self) -> web.Application:
+        @web.middleware
+        async def guarded(request: web.Request, handler: _Handler) -> web.StreamResponse:
+            return await self._guard(request, handler)
+
+        application = web.Application(middlewares=[guarded], client_max_size=MAX_REQUEST_BYTES)
+        application.add_routes(
+            [
+                web.get("/v1/host", self._host),
+                web.post("/v1/host/leave", self._give_way),
+                web.get("/v1/agents", self._agents),
+                web.get("/v1/agents/{name}", self._agent),
+                web.post("/v1/agents/{name}/start", self._start),
+                web.post("/v1/agents/{name}/{verb:stop|pause|resume}", self._change),
+                web.post("/v1/agents/{name}/cancel", self._cancel),
+                web.post("/v1/agents/{name}/prompts", self._prompt),
+                web.get("/v1/jobs", self._list_jobs),
+                web.post("/v1/jobs", self._start_job),
+                web.get("/v1/jobs/{id}", self._job),
+                web.post("/v1/jobs/{id}/cancel", self._cancel_job),
+            ]
+        )
+        return application
+
+    @property
+    def working(self) -> bool:
+        return bool(self._engine.active or self._jobs.count or self._gate.proxy.open_calls)
+
+    async def _guard(self, request: web.Request, handler: _Handler) -> web.StreamResponse:
+        self.open_requests += 1
+        try:
+            if self._leave.is_set():
+                return _failure(WrongStateError("The host is leaving."), 503)
+            ours = ledger_mark(self._gate.home)
+            if request.headers.get(LEDGER_HEADER, ours) != ours and not request.path.startswith("/v1/host"):
+                raise WrongStateError(
+                    f"The host (process {self._address.pid}) uses another ledger. Give this command the same "
+                    "TALLYGATE_DATABASE_URL, or use another TALLYGATE_HOME."
+                )
+            return await handler(request)
+        except TallygateError as error:
+            return _failure(error)
+        except web.HTTPException as error:
+            kind = NotFoundError if error.status == 404 else InvalidError
+            return _failure(kind(f"{error.reason}: {request.method} {request.path}"), error.status)
+        except (OSError, DBAPIError) as error:
+            return _failure(TallygateError(cause_of(error)))
+        finally:
+            self.open_requests -= 1
+            self.last_request = time.monotonic()
+
+    async def _host(self, _: web.Request) -> web.Response:
+        address = self._address
+        return _answer(
+            {
+                "pid": address.pid,
+                "url": address.url,
+                "background": address.background,
+                "agents": self._engine.active,
+                "jobs": self._jobs.count,
+            }
+        )
+
+    async def _give_way(self, _: web.Request) -> web.Response:
+        address = self._address
+        if not address.background:
+            raise WrongStateError(
+                f"A host already serves this state folder: process {address.pid}, at {address.url}. "
+                "Stop that one, or use another TALLYGATE_HOME."
+            )
+        if self.working or self.open_requests > 1:
+            work = ", ".join(
+                [*self._engine.active, *([f"{self._jobs.count} job(s)"] if self._jobs.count else [])]
+            )
+            raise WrongStateError(
+                f"A background host (process {address.pid}) is busy with {work or 'a request'}. Stop its "
+                "agents "
+                "(tallygate agent stop NAME), let its jobs end (tallygate job list), and run `tallygate "
+                "serve` again."
+            )
+        self._leave.set()
+        return _answer({"leaving": True})
+
+    async def _status(self, name: str) -> dict[str, Any]:
+        agent = registry.get(self._gate.home, name)
+        return (await asyncio.to_thread(status_of, self._gate.database, agent)).as_json()
+
+    async def _agents(self, _: web.Request) -> web.Response:
+        return _answer(
+            {"agents": [await self._status(each.name) for each in registry.all_agents(self._gate.home)]}
+        )
+
+    async def _agent(self, request: web.Request) -> web.Response:
+        return _answer(await self._status(request.match_info["name"]))
+
+    async def _start(self, request: web.Request) -> web.Response:
+        name, body = request.match_info["name"], await _body(request)
+        started = await self._engine.start(
+            name,
+            new_session=_field(body, "new_session", bool) or False,
+            environment=_field(body, "environment", dict),
+        )
+        return _answer(await self._status(name) | {"notes": started.notes})
+
+    async def _change(self, request: web.Request) -> web.Response:
+        engine, name = self._engine, request.match_info["name"]
+        await {"stop": engine.stop, "pause": engine.pause, "resume": engine.resume}[
+            request.match_info["verb"]
+        ](name)
+        return _answer(await self._status(name))
+
+    async def _cancel(self, request: web.Request) -> web.Response:
+        return _answer({"cancelled": await self._engine.cancel(request.match_info["name"])})
+
+    async def _prompt(self, request: web.Request) -> web.StreamResponse:
+        body = await _body(request)
+        text, waits = _field(body, "prompt", str) or "", _field(body, "wait", bool)
+        turn = await self._engine.send(request.match_info["name"], text)
+        if not waits:
+            return _answer({"sent": True}, 202)
+        response = web.StreamResponse(headers={"Content-Type": "application/x-ndjson"})
+        # The turn carries on if the caller leaves.
+        with suppress(ConnectionError):
+            await response.prepare(request)
+            await response.write(_line({"sent": True}))
+            async for text in turn:
+                await response.write(_line({"text": text}))
+            await response.write_eof(_line({"result": result_json(await turn.result())}))
+        return response
+
+    async def _list_jobs(self, _: web.Request) -> web.Response:
+        return _answer(
+            {"jobs": [job.as_json() for job in await asyncio.to_thread(read_jobs, self._gate.home)]}
+        )
+
+    async def _job(self, request: web.Request) -> web.Response:
+        return _answer(read_job(self._gate.home, request.match_info["id"]).as_json())
+
+    async def _start_job(self, request: web.Request) -> web.Response:
+        body = await _body(request)
+        environment = _field(body, "environment", dict)
+        launch = Launch(
+            _field(body, "command", list) or (),
+            _field(body, "name", str),
+            _field(body, "settings", dict) or {},
+            dict(os.environ) if environment is None else environment,
+            _field(body, "cwd", str) or os.getcwd(),
+        )
+        return _answer(
+            await self._jobs.start(
+                launch, _field(body, "prompt", str) or "", _field(body, "timeout_s", float)
+            )
+        )
+
+    async def _cancel_job(self, request: web.Request) -> web.Response:
+        return _answer(await self._jobs.cancel(request.match_info["id"]))
+
+
+async def _body(request: web.Request) -> dict[str, Any]:
+    try:
+        body = json.loads(await request.read() or b"{}", parse_int=float)
+    except (ValueError, RecursionError):
+        body = None
+    if not isinstance(body, dict):
+        raise InvalidError("The body must be a JSON object.")
+    return body
+
+
+def _field(body: dict[str, Any], name: str, kind: type[_T]) -> _T | None:
+    value = body.get(name)
+    if value is None:
+        return None
+    texts = [*value, *value.values()] if isinstance(value, dict) else value if isinstance(value, list) else ()
+    if not isinstance(value, kind) or not all(isinstance(text, str) and "\0" not in text for text in texts):
+        expected = {
+            bool: "true or false",
+            str: "a string",
+            float: "a number",
+            list: "a list of strings",
+            dict: "an object of strings",
+        }
+        raise InvalidError(f"`{name}` must be {expected[kind]}.")
+    return value
+
+
+def _line(document: dict[str, Any]) -> bytes:
+    return json.dumps(document).encode() + b"\n"
+
+
+def _answer(document: dict[str, Any], status: int = 200) -> web.Response:
+    return web.Response(body=_line(document), status=status, content_type="application/json")
+
+
+def _failure(error: TallygateError, status: int | None = None) -> web.Response:
+    document = {"error": {"message": str(error), "exit_code": error.exit_code}}
+    return _answer(document, status or _STATUSES.get(error.exit_code, 500))

@@ -1,0 +1,79 @@
+"""Jobs as they are kept on disk. A job is a background run, and has that run's id."""
+
+import json
+import re
+from dataclasses import asdict, dataclass, fields, replace
+from typing import Any
+
+from ledger.errors import NotFoundError
+from supervisor import processes
+from supervisor.home import Home, prune, write_whole
+from supervisor.results import Ending, Result, result_json
+
+MAX_JOBS_KEPT = 1_000
+
+
+@dataclass(frozen=True)
+class Job:
+    """`owner` and `process` identify the host and the agent, on `machine`. `result` is `run --json`'s."""
+
+    id: str
+    agent: str
+    started_at: str
+    machine: str
+    owner: str
+    process: str | None
+    result: dict[str, Any] | None = None
+
+    @property
+    def orphaned(self) -> bool:
+        return self.result is None and not (
+            self.machine == processes.machine() and processes.is_alive(self.owner)
+        )
+
+    def failed(self, reason: str) -> "Job":
+        diagnostic = Ending("error", "process", "transport").diagnostic
+        notes = (f"{reason} For what it spent, run: tallygate report --run {self.id}",)
+        return replace(
+            self, result=result_json(Result(self.id, "error", 1, diagnostic=diagnostic, notes=notes))
+        )
+
+    def as_json(self) -> dict[str, Any]:
+        state = "running" if self.result is None else "done"
+        return {
+            "id": self.id,
+            "agent": self.agent,
+            "started_at": self.started_at,
+            "state": state,
+            "result": self.result,
+        }
+
+
+def save_job(home: Home, job: Job) -> None:
+    write_whole(home.folder("jobs") / f"{job.id}.json", json.dumps(asdict(job)).encode())
+    prune(home.folder("jobs"), "*.json", MAX_JOBS_KEPT)
+
+
+def saved_job(home: Home, job_id: str) -> Job:
+    path = home.root / "jobs" / f"{job_id}.json"
+    if not re.fullmatch(r"[\w-]{1,64}", job_id) or not path.exists():
+        raise NotFoundError(f"There is no job {job_id[:80]!r}. List them with: tallygate job list")
+    saved = json.loads(path.read_bytes())
+    return Job(**{field.name: saved[field.name] for field in fields(Job)})
+
+
+def read_job(home: Home, job_id: str) -> Job:
+    """As it really stands, even if its host has died."""
+    job = saved_job(home, job_id)
+    # Its host may have saved the result and left since the first look.
+    if job.orphaned and (job := saved_job(home, job_id)).result is None:
+        return job.failed("The job's host was killed.")
+    return job
+
+
+def job_ids(home: Home) -> list[str]:
+    return [path.stem for path in home.root.glob("jobs/*.json")]
+
+
+def read_jobs(home: Home) -> list[Job]:
+    return sorted((read_job(home, job_id) for job_id in job_ids(home)), key=lambda job: job.started_at)

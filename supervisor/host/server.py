@@ -1,0 +1,93 @@
+"""Be the host of a state folder, until told to leave."""
+
+import asyncio
+import logging
+import os
+import time
+from contextlib import AsyncExitStack, suppress
+from typing import BinaryIO
+
+from aiohttp import web
+
+from ledger.errors import TimedOutError, WrongStateError
+from meter.metrics import Metrics
+from supervisor import lifecycle, orphans, registry
+from supervisor.engine import engine_on
+from supervisor.gate import Gate
+from supervisor.home import Home, try_lock
+from supervisor.host.address import Address, write_address
+from supervisor.host.client import POLL_S, START_WAIT_S, Client
+from supervisor.host.control import Control
+from supervisor.host.jobs import Jobs
+from supervisor.host.listening import Listen, control_socket
+from supervisor.host.sidecar import Sidecar
+
+IDLE_S = 3.0
+IDLE_POLL_S = 0.25
+LAST_ANSWERS_S = 5.0
+
+log = logging.getLogger("tallygate")
+
+
+def take_lock(home: Home, background: bool) -> BinaryIO:
+    """Wait for a host that is starting or leaving. Only a host in the foreground asks an idle one to go."""
+    client, deadline = Client(home), time.monotonic() + START_WAIT_S
+    while (lock := try_lock(home.root / "host.lock")) is None:
+        if client.host():
+            if background:
+                raise WrongStateError("Another host has this state folder.")
+            client.call("POST", "/v1/host/leave", starts=False)
+        elif time.monotonic() > deadline:
+            raise TimedOutError("Another host has this state folder, and does not answer.")
+        time.sleep(POLL_S)
+    return lock
+
+
+async def serve(home: Home, listen: Listen, background: bool, leave: asyncio.Event) -> None:
+    """The caller holds the host's lock."""
+    async with AsyncExitStack() as stack:
+        public = stack.enter_context(listen.bind())
+        private = stack.enter_context(control_socket(home))
+        address = Address(os.getpid(), private.getsockname(), listen.url(public.getsockname()[1]), background)
+        write_address(home, None)
+        gate = await stack.enter_async_context(Gate.open(home))
+        gate.prices.begin_loading()
+        sidecar = Sidecar(gate)
+        metrics = Metrics(
+            gate.database, gate.writer, gate.proxy, gate.instruments, lambda: _states(home), lifecycle.STATES
+        )
+        gate.proxy.find_key = sidecar.find
+        gate.proxy.pages = {"/metrics": metrics.scrape, "/healthz": metrics.health}
+
+        async with engine_on(gate) as engine:
+            jobs = Jobs(home, engine)
+            await asyncio.gather(jobs.bury_orphans(), *map(_bury, registry.all_agents(home)))
+            control = Control(gate, engine, jobs, address, leave)
+            runner = web.AppRunner(control.application(), access_log=None, shutdown_timeout=LAST_ANSWERS_S)
+            await runner.setup()
+            stack.callback(write_address, home, None)
+            stack.push_async_callback(runner.cleanup)
+            await web.SockSite(runner, private).start()
+            write_address(home, address)
+            await gate.proxy.listen(public, listen.tls, listen.allowed_hosts)
+            log.info("Serving the proxy, /metrics and /healthz at %s", address.url)
+
+            while not leave.is_set():
+                with suppress(TimeoutError):
+                    await asyncio.wait_for(leave.wait(), IDLE_POLL_S if background else None)
+                if control.working or control.open_requests:
+                    control.last_request = time.monotonic()
+                elif time.monotonic() - control.last_request > IDLE_S:
+                    leave.set()
+            draining = asyncio.create_task(sidecar.drain())
+        await asyncio.gather(draining, jobs.finished())
+
+
+async def _bury(agent: registry.Registered) -> None:
+    if await orphans.bury_if_free(agent):
+        log.warning("%s is marked failed: %s.", agent.name, registry.HOST_DIED)
+
+
+def _states(home: Home) -> list[tuple[str, str, int]]:
+    records = ((agent.name, agent.record()) for agent in registry.all_agents(home))
+    return [(name, record.state, record.restarts) for name, record in records]

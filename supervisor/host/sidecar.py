@@ -1,0 +1,93 @@
+"""Serve issued keys: each is a run of a registered agent that Tallygate did not start."""
+
+import asyncio
+import logging
+import os
+
+from sqlalchemy.exc import SQLAlchemyError
+
+from ledger.admission import Refusal
+from ledger.errors import InvalidError, TallygateError
+from ledger.keys import Key, find_key
+from meter.answers import Answer, AnsweredError
+from meter.run_meter import RunMeter, Terms
+from supervisor import registry, wording
+from supervisor.gate import Gate
+from supervisor.issued_keys import no_upstream_text
+from supervisor.launch import Launch
+from supervisor.plan import Configuration
+from supervisor.run import SETTLE_WAIT_S
+from supervisor.toml_files import Watched
+
+# Strangers' keys must not take the threads and connections that the engine needs.
+LOOKUPS_AT_ONCE = 2
+
+log = logging.getLogger("tallygate")
+
+
+class _KeyLog:
+    """A key has no process to act on, so a budget's word goes to the host's log."""
+
+    def __init__(self, key: Key) -> None:
+        self._prefix = f"{key.agent} (key {key.run})"
+        self._last = ""
+
+    def refused(self, refusal: Refusal) -> None:
+        said = f"{refusal.reason} {refusal.standing.budget} {refusal.standing.start_ms}"
+        if said != self._last:
+            self.note(wording.refusal_text(refusal))
+        self._last = said
+
+    def note(self, text: str, quiet: bool = False) -> None:
+        if not quiet and text != self._last:
+            log.warning("%s: %s", self._prefix, text)
+            self._last = text
+
+
+class Sidecar:
+    def __init__(self, gate: Gate) -> None:
+        self._gate = gate
+        self._meters: dict[str, RunMeter] = {}
+        self._lookups = asyncio.Semaphore(LOOKUPS_AT_ONCE)
+        self._closed = False
+
+    async def find(self, presented: str, afresh: bool) -> RunMeter | None:
+        if not afresh and (meter := self._meters.get(presented)):
+            return meter
+        try:
+            async with self._lookups:
+                key = await self._gate.read(lambda connection: find_key(connection, presented))
+        except SQLAlchemyError:
+            raise AnsweredError(Answer.UNWRITABLE) from None
+        if key is None or key.revoked_ms is not None:
+            return None
+        if presented not in self._meters:
+            self._meters[presented] = self._meter_for(key)
+        return self._meters[presented]
+
+    async def drain(self) -> None:
+        self._closed = True
+        for meter in self._meters.values():
+            meter.accepting = False
+        await asyncio.gather(*(meter.settle(SETTLE_WAIT_S) for meter in self._meters.values()))
+
+    def _meter_for(self, key: Key) -> RunMeter:
+        gate = self._gate
+        listener = gate.listeners.setdefault(key.run, _KeyLog(key))
+
+        def terms() -> Terms:
+            configuration = Configuration(gate.home, Launch((), key.agent, {}, os.environ, "/"))
+            if configuration.upstream is None:
+                raise InvalidError(no_upstream_text(key.agent))
+            for text in configuration.notes:
+                listener.note(text)
+            return configuration.terms(key.run, configuration.settings)
+
+        try:
+            files = [registry.get(gate.home, key.agent).settings_file, gate.home.secrets]
+            meter = RunMeter(Watched(files, terms, listener.note), gate.writer, gate.prices, listener.note)
+        except TallygateError as error:
+            listener.note(str(error))
+            raise AnsweredError(Answer.UNROUTED) from None
+        meter.accepting = not self._closed
+        return meter

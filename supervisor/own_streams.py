@@ -1,0 +1,69 @@
+"""Our own standard streams, used from threads: they may be files or terminals, and they may block."""
+
+import asyncio
+import os
+import queue
+import select
+import threading
+from collections.abc import Callable, Coroutine
+from concurrent.futures import CancelledError
+from contextlib import suppress
+from typing import Any
+
+from supervisor.child import CHUNK_BYTES
+
+MAX_UNWRITTEN_BYTES = 4 * 2**20
+FLUSH_WAIT_S = 30.0
+
+
+class Sink:
+    """Writes in order, and never holds up the event loop. Once its reader has gone, it discards."""
+
+    def __init__(self, descriptor: int) -> None:
+        self._descriptor = descriptor
+        self._queue: queue.SimpleQueue[bytes | None] = queue.SimpleQueue()
+        # Each counter has one thread that changes it.
+        self._given = self._written = 0
+        self._thread = threading.Thread(target=self._work, daemon=True)
+        self._thread.start()
+
+    def has_room(self) -> bool:
+        return self._given - self._written < MAX_UNWRITTEN_BYTES
+
+    def write(self, data: bytes) -> None:
+        self._given += len(data)
+        self._queue.put(data)
+
+    async def close(self) -> None:
+        self._queue.put(None)
+        await asyncio.to_thread(self._thread.join, FLUSH_WAIT_S)
+
+    def _work(self) -> None:
+        while (data := self._queue.get()) is not None:
+            rest = memoryview(data)
+            with suppress(OSError):
+                while rest:
+                    select.select([], [self._descriptor], [])
+                    with suppress(BlockingIOError):
+                        rest = rest[os.write(self._descriptor, rest) :]
+            self._written += len(data)
+
+
+def pump_stdin(receive: Callable[[bytes], Coroutine[Any, Any, None]]) -> asyncio.Event:
+    """Give `receive` each chunk in turn, and b"" at the end. The event is set after that."""
+    loop, ended = asyncio.get_running_loop(), asyncio.Event()
+
+    def work() -> None:
+        # The loop may close while this thread still waits for input.
+        with suppress(RuntimeError, CancelledError):
+            try:
+                chunk = b"."
+                while chunk:
+                    select.select([0], [], [])
+                    chunk = os.read(0, CHUNK_BYTES)
+                    asyncio.run_coroutine_threadsafe(receive(chunk), loop).result()
+            finally:
+                loop.call_soon_threadsafe(ended.set)
+
+    threading.Thread(target=work, daemon=True).start()
+    return ended

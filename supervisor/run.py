@@ -1,0 +1,235 @@
+"""One run: an agent's process from start to exit, with both tiers metered."""
+
+import asyncio
+import os
+import secrets
+import shutil
+import tempfile
+from collections.abc import Callable
+from contextlib import suppress
+from pathlib import Path
+
+from ledger.admission import Refusal
+from ledger.budgets import ACTIONS, Action
+from ledger.errors import UnwritableError
+from ledger.orders import Context, EndRun, StartRun
+from ledger.run_reports import RunReport, run_reports
+from ledger.runs import new_run_id
+from ledger.selection import Selection
+from ledger.writer import MAX_BATCH
+from meter.proxy import RUN_PATH
+from meter.run_meter import RunMeter, Terms
+from meter.usage_lines import UsageLine, UsageLineParser
+from supervisor import wording
+from supervisor.child import Child, Output
+from supervisor.gate import Gate
+from supervisor.lines import LineFramer
+from supervisor.logs import Log
+from supervisor.plan import Plan
+from supervisor.secrets import Masker
+from supervisor.toml_files import Watched
+
+# How long a run that is ending waits for replies that will be billed whether or not anyone reads them.
+SETTLE_WAIT_S = 30.0
+CONTEXT_EVERY_S = 0.25
+MAX_SESSIONS = 1_000
+MAX_LOGGED_LINE_BYTES = 2**20
+
+
+class Run:
+    """`on_note` is told what the user should hear. `on_refusal` acts when a budget turns against the run."""
+
+    def __init__(self, gate: Gate, plan: Plan, on_note: Callable[[str], None]) -> None:
+        self.id = new_run_id()
+        self.plan = plan
+        self.log: Log | None = None
+        self.on_refusal: Callable[[Refusal], None] = lambda _: None
+        self.refusal: Refusal | None = None
+        self._token = f"tgr-{secrets.token_hex(24)}"
+        self.mask = Masker([*plan.held, self._token])
+        self._gate, self._on_note = gate, on_note
+        self._last_note = ""
+        self.meter = RunMeter(self._live_terms(), gate.writer, gate.prices, self.note)
+        self._child: Child | None = None
+        self._outputs: list[Output] = []
+        self._scratch: str | None = None
+        self._parser = UsageLineParser()
+        self._stderr_lines = LineFramer(MAX_LOGGED_LINE_BYTES)
+        self._unreported: list[UsageLine | None] = []
+        self._reporting: asyncio.Task[None] | None = None
+        self._contexts: dict[str, Context] = {}
+        self._sessions: set[str] = set()
+        self._closing: asyncio.Task[bool] | None = None
+
+    @property
+    def child(self) -> Child:
+        assert self._child, "start comes first"
+        return self._child
+
+    @property
+    def started(self) -> bool:
+        return self._child is not None
+
+    def _live_terms(self) -> Callable[[], Terms]:
+        plan = self.plan
+        if plan.registered is None:
+            terms = plan.terms(self.id, plan.settings)
+            return lambda: terms
+        return Watched(
+            [plan.registered.settings_file], lambda: plan.terms(self.id, plan.read_settings()), self.note
+        )
+
+    async def used_up(self) -> Refusal | None:
+        return await self._gate.used_up(self.meter.terms().account)
+
+    async def start(
+        self,
+        on_stdout: Callable[[bytes], None] | None,
+        on_stderr: Callable[[bytes], None] = lambda _: None,
+        ready: Callable[[], bool] = lambda: True,
+        stderr_ends: Callable[[], tuple[int, int]] = os.pipe,
+    ) -> None:
+        """Raises OSError if the program cannot be started. With no `on_stdout`, it shares our terminal."""
+        gate, plan, account = self._gate, self.plan, self.meter.terms().account
+        if self.log:
+            self.log.mask = self.mask
+        for text in plan.notes:
+            self.note(text)
+        if plan.upstream is None and await gate.standings(account):
+            self.note(
+                "Warning: no upstream is set, so no call is metered, and the budget counts only the "
+                "usage lines "
+                "that the agent writes, if any. Set metering.upstream_base_url (--upstream)."
+            )
+        command, environment = plan.invocation(
+            f"{gate.url}{RUN_PATH}{self._token}", self._token, self._folder()
+        )
+
+        def stderr(chunk: bytes) -> None:
+            on_stderr(chunk)
+            self._read_stderr(chunk)
+
+        def keeping_up() -> bool:
+            return ready() and len(self._unreported) + gate.writer.depth < 2 * MAX_BATCH
+
+        ours, stderr_end = stderr_ends()
+        self._outputs.append(Output(ours, stderr, keeping_up))
+        stdout_end = None
+        if on_stdout:
+            ours, stdout_end = os.pipe()
+            self._outputs.append(Output(ours, on_stdout, ready))
+        self._child = Child(command, plan.cwd, environment, self.id, stdout_end, stderr_end)
+        gate.writer.submit(StartRun(account, plan.upstream is not None))
+        gate.listeners[self.id] = self
+        if plan.upstream:
+            gate.proxy.runs[self._token] = self.meter
+            gate.prices.begin_loading()
+        self.note(f"Run {self.id} started, as process {self._child.pid}.", quiet=True)
+        if on_stdout:
+            await self._child.open_input()
+
+    def _folder(self) -> Path:
+        """Runs of a registered agent's own command share one that lasts. Any other gets its own."""
+        plan = self.plan
+        if plan.registered and not plan.launch.command:
+            (plan.registered.folder / "preset").mkdir(mode=0o700, exist_ok=True)
+            return plan.registered.folder / "preset"
+        self._scratch = tempfile.mkdtemp(prefix=f"{self.id}-", dir=self._gate.home.folder("scratch"))
+        return Path(self._scratch)
+
+    def note(self, text: str, quiet: bool = False) -> None:
+        """A quiet note goes only to the log. So does a repeat, such as an agent's retries cause."""
+        text = self.mask(text)
+        if self.log:
+            self.log.write("engine", text)
+        if not quiet and text != self._last_note:
+            self._last_note = text
+            self._on_note(text)
+
+    def refused(self, refusal: Refusal) -> None:
+        earlier, self.refusal = self.refusal, refusal
+        same = earlier and (earlier.reason, earlier.standing.budget) == (
+            refusal.reason,
+            refusal.standing.budget,
+        )
+        self.note(wording.refusal_text(refusal), quiet=bool(same))
+        self.on_refusal(refusal)
+
+    def action_for(self, refusal: Refusal) -> Action:
+        """A run's own setting can harden a stored budget's action, but not soften it."""
+        own: Action = self.plan.settings["budget.breach_action"]
+        return max(refusal.standing.budget.action, own, key=ACTIONS.index)
+
+    def context(self, context: Context) -> None:
+        """Only the latest of each session is kept, so a flood of updates costs the ledger little."""
+        if context.session in self._sessions or len(self._sessions) < MAX_SESSIONS:
+            self._sessions.add(context.session)
+            if not self._contexts:
+                asyncio.get_running_loop().call_later(CONTEXT_EVERY_S, self._store_contexts)
+            self._contexts[context.session] = context
+
+    def _store_contexts(self) -> None:
+        for context in self._contexts.values():
+            self._gate.writer.submit(context)
+        self._contexts.clear()
+
+    def _read_stderr(self, chunk: bytes) -> None:
+        self._unreported += self._parser.feed(chunk) if chunk else self._parser.finish()
+        if self._unreported and (self._reporting is None or self._reporting.done()):
+            self._reporting = asyncio.create_task(self._report())
+        if self.log and (block := self._stderr_lines.feed(chunk) if chunk else self._stderr_lines.finish()):
+            self.log.write("agent-err", block.removesuffix(b"\n").decode(errors="replace"))
+
+    async def _report(self) -> None:
+        while self._unreported:
+            lines, self._unreported = self._unreported, []
+            await self.meter.report(lines)
+
+    def drain(self) -> None:
+        """Take in all that the agent has written so far."""
+        for output in self._outputs:
+            output.drain()
+
+    async def catch_up(self) -> None:
+        """Have the ledger, and so the budgets, see all that the agent has written so far."""
+        self.drain()
+        if self._reporting:
+            await asyncio.shield(self._reporting)
+        self._store_contexts()
+        with suppress(UnwritableError):
+            await self._gate.writer.flush()
+
+    async def report(self) -> RunReport | None:
+        """None if the run never reached the ledger."""
+        return (
+            await self._gate.read(
+                lambda connection: next(run_reports(connection, Selection(run=self.id)), None)
+            )
+            if self.started
+            else None
+        )
+
+    async def close(self, stops_tree: bool = True) -> bool:
+        """Clean up once, however often it is asked for. Gives whether nothing is left running."""
+        self._closing = self._closing or asyncio.create_task(self._close(stops_tree))
+        return await asyncio.shield(self._closing)
+
+    async def _close(self, stops_tree: bool) -> bool:
+        gate, settings, gone = self._gate, self.plan.settings, True
+        self.meter.accepting = False
+        if self._child and stops_tree:
+            gone = await self._child.stop(
+                settings["acp.eof_grace_ms"] / 1000, settings["acp.term_grace_ms"] / 1000
+            )
+        self.drain()
+        for output in self._outputs:
+            output.close()
+        if self._child:
+            await self.meter.settle(SETTLE_WAIT_S)
+            await self.catch_up()
+            gate.writer.submit(EndRun(self.id))
+        gate.proxy.runs.pop(self._token, None)
+        gate.listeners.pop(self.id, None)
+        if self._scratch:
+            await asyncio.to_thread(shutil.rmtree, self._scratch, ignore_errors=True)
+        return gone

@@ -1,0 +1,64 @@
+"""Put together what the user is told when a turn or a run ends."""
+
+from sqlalchemy.exc import DBAPIError
+
+from ledger.errors import NotFoundError
+from ledger.run_reports import RunReport
+from supervisor import wording
+from supervisor.acp.turn import Transcript
+from supervisor.results import Context, Ending, Result, Usage, usage_from
+from supervisor.run import Run
+
+
+async def summary_of(run: Run) -> tuple[RunReport | None, list[str]]:
+    """A run's figures so far, and the notes that say them."""
+    try:
+        report = await run.report()
+    except (DBAPIError, NotFoundError):
+        return None, [f"The usage of run {run.id} is unknown: the ledger could not be read or written."]
+    if report is None:
+        return None, []
+    notes = wording.line_notes(report)
+    if report.billed.usage is None:
+        notes.append(wording.tier_note(report))
+    elif report.verdict == "bypassed":
+        notes.append("Warning: the agent reported more usage than the proxy saw, so some calls bypassed it.")
+    context = (
+        f" Context: {report.context.used:,} of {report.context.size:,} tokens, not billed."
+        if report.context
+        else ""
+    )
+    return report, [*notes, f"Run {run.id}: {wording.usage_text(report.billed)}.{context}"]
+
+
+async def result_of(run: Run, transcript: Transcript, ending: Ending) -> Result:
+    run.note(f"Turn ended. Stop reason: {ending.stop_reason}. {ending.diagnostic or ''}".strip(), quiet=True)
+    report, summary = await summary_of(run)
+    notes = list(transcript.notes)
+    if transcript.denied:
+        allowing = run.plan.settings["acp.permission"] == "allow"
+        advice = (
+            "the agent offered no way to allow, even with --allow"
+            if allowing
+            else "to allow them, use --allow (acp.permission=allow)"
+        )
+        notes.append(f"Denied {wording.plural(transcript.denied, 'permission request')}: {advice}.")
+    notes += summary
+    if ending.reason:
+        where = f" Its log is {run.log.path}" if run.log and ending.stop_reason == "error" else ""
+        notes.append(ending.reason + where)
+    text, completed = run.mask(transcript.answer), ending.stop_reason == "completed"
+    context = report and report.context
+    return Result(
+        run=run.id if run.started else None,
+        stop_reason=ending.stop_reason,
+        exit_code=ending.exit_code,
+        text=text if completed else None,
+        partial_output=None if completed else text or None,
+        diagnostic=ending.diagnostic,
+        decisions=tuple(transcript.decisions),
+        budget_exhausted=transcript.cause == "budget",
+        usage=usage_from(report.billed) if report else Usage(),
+        context=Context(context.used, context.size) if context else None,
+        notes=tuple(notes),
+    )

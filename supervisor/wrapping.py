@@ -1,0 +1,52 @@
+"""Run an ACP agent on our own stdin and stdout, for an editor."""
+
+import asyncio
+from collections.abc import Callable
+
+from ledger.errors import BudgetExhaustedError, TallygateError
+from supervisor.child import MAX_UNREAD_INPUT_BYTES, POLL_S
+from supervisor.editor import Bridge
+from supervisor.gate import Gate
+from supervisor.own_streams import Sink, pump_stdin
+from supervisor.plan import Plan
+from supervisor.results import INTERRUPTED, shell_code
+from supervisor.run import Run
+from supervisor.summaries import summary_of
+from supervisor.waiting import first_of
+
+
+async def wrap(gate: Gate, plan: Plan, interrupt: asyncio.Event, format_note: Callable[[str], str]) -> int:
+    """Gives the exit code."""
+    stdout, stderr = Sink(1), Sink(2)
+    run = Run(gate, plan, lambda text: stderr.write(f"{format_note(text)}\n".encode(errors="replace")))
+    bridge = Bridge(run, stdout)
+    run.on_refusal = bridge.refused
+
+    async def from_editor(chunk: bytes) -> None:
+        while run.child.unread_bytes > MAX_UNREAD_INPUT_BYTES // 4:
+            await asyncio.sleep(POLL_S)
+        await bridge.from_editor(chunk)
+
+    try:
+        try:
+            await run.start(bridge.from_agent, stderr.write, lambda: stdout.has_room() and stderr.has_room())
+        except OSError as error:
+            raise TallygateError(f"The agent cannot be started: {error.strerror}.") from None
+        endings = [
+            asyncio.create_task(event.wait()) for event in (pump_stdin(from_editor), interrupt, bridge.ending)
+        ]
+        await first_of(run.child.exited, *endings)
+        for ending in endings:
+            ending.cancel()
+        await run.close()
+        bridge.finish()
+        for text in (await summary_of(run))[1]:
+            run.note(text)
+    finally:
+        await run.close()
+        await asyncio.gather(stdout.close(), stderr.close())
+    if bridge.exhausted:
+        return BudgetExhaustedError.exit_code
+    if interrupt.is_set():
+        return INTERRUPTED
+    return shell_code(run.child.exited.result()) if run.child.exited.done() else 1
