@@ -20,9 +20,11 @@ def read_events(connection: Connection) -> Iterator[Event]:
         yield Event(row.kind, row.detail, standing, row.agent, row.run, row.at_ms)
 
 
-def count_events(connection: Connection) -> dict[tuple[str, ...], int]:
+def count_events(connection: Connection, thresholds: bool = True) -> dict[tuple[str, ...], int]:
     """How many there have been of each (kind, detail, scope, unit, window), in the order first seen."""
     columns = [schema.events.c[name] for name in ("kind", "detail", "scope", "unit", "window")]
     query = select(*columns, func.count()).group_by(*columns)
+    if not thresholds:
+        query = query.where(schema.events.c.kind != "threshold")
     rows = connection.execute(query.order_by(func.min(schema.events.c.at_ms), *columns))
     return {tuple(row[:-1]): row[-1] for row in rows}

@@ -36,7 +36,7 @@ def read_ledger(connection: Connection, now_ms: int) -> Samples:
             samples.add("period_cost_dollars", (agents.label(name or ""), period), totals.billed.cost_nanos)
     runs = current_runs(connection, now_ms)
     _runs(samples, agents, runs)
-    _budgets(samples, budgets_in_force(connection, runs, now_ms), count_events(connection))
+    _budgets(samples, budgets_in_force(connection, runs, now_ms), count_events(connection, thresholds=False))
     return samples
 
 

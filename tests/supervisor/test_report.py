@@ -276,3 +276,13 @@ def test_a_closed_pipe_is_no_error(runs, arguments):
             [*TALLYGATE, *arguments.split()], stdout=pipe, stderr=subprocess.PIPE, text=True
         )
     assert done.stderr == ""
+
+
+def test_the_charts_of_a_month_add_up_to_its_total(tallygate, books):
+    books.month(calls_a_run=1)
+    total = Decimal(json.loads(tallygate("report", "--json")[1])["total"]["cost_usd"])
+    bars = re.findall(
+        r"<title>\S+, 2026-\d\d-\d\d: \$([\d.]+)</title>", tallygate("report", "--html", "-")[1]
+    )
+    # Once by agent, and once by model.
+    assert sum(map(Decimal, bars)) == 2 * total > 0
