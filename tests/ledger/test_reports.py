@@ -131,3 +131,31 @@ def test_a_budget_runs_out_at_the_pace_of_its_last_week(tmp_path, window, limit,
     assert found.runs_out_ms == (runs_out and ms(runs_out))
     assert found.curve == sorted(found.curve)
     assert found.curve[-2][1] == found.curve[-1][1] == 10 * DOLLAR
+
+
+def test_old_runs_add_no_work_to_a_report_or_to_the_current_runs(tmp_path):
+    def steps():
+        """How many instructions SQLite carries out."""
+        taken = []
+        with books.database.read() as connection:
+            sqlite = connection.connection.driver_connection
+            sqlite.set_progress_handler(lambda: taken.append(None), 1)
+            report(connection, Selection(span=Span(now_ms - 30 * DAY_MS, now_ms)), ["agent", "model"])
+            assert len(current_runs(connection, now_ms)) == 40
+            sqlite.set_progress_handler(None, 1)
+        return len(taken)
+
+    def add_runs(count, at_ms):
+        books.now_ms = at_ms
+        for _ in range(count):
+            books.call(run := books.start())
+            books.end(run)
+
+    with SampleLedger(tmp_path / "ledger.db") as books:
+        now_ms = books.now_ms
+        add_runs(1, now_ms - 2 * DAY_MS)
+        add_runs(40, now_ms - 1)
+        steps()
+        before = steps()
+        add_runs(60, now_ms - 2 * DAY_MS)
+        assert steps() <= before + 20
