@@ -20,7 +20,7 @@ interop: .venv/.installed-dev
 	bash tests/interop/run.sh $(AGENTS)
 
 chaos: .venv/.installed-dev
-	$(BIN)/python -m tests.chaos $(ARGS)
+	$(BIN)/python -m tests.load.chaos $(ARGS)
 
 bench: .venv/.installed-dev
 	bash bench/run.sh $(ARGS)

@@ -1,0 +1,37 @@
+"""Build a made-up ledger of any size, with the ledger's own code."""
+
+import random
+import time
+
+from ledger.books import Books
+from ledger.budgets import Account
+from ledger.database import Database
+from ledger.posting import series_of
+from ledger.runs import start_run
+from ledger.usage import Charge, Sums
+from ledger.windows import DAY_MS
+
+DAYS = 90
+CALLS_A_RUN = 100
+AGENTS = [f"agent-{number}" for number in range(20)]
+MODELS = ("gpt-4o", "gpt-5", "claude-sonnet-5", "gemini-2.5-flash", "deepseek-chat")
+
+
+def build(path, entries):
+    """Runs of a hundred calls each, by 20 agents on 5 models, spread over the last 90 days."""
+    chance, end_ms = random.Random(2), time.time_ns() // 10**6
+    runs = entries // CALLS_A_RUN
+    with Database(path) as database, database.engine.connect() as connection:
+        books = Books(database, connection)
+        for first in range(0, runs, 200):
+            with books.transaction():
+                for number in range(first, min(runs, first + 200)):
+                    books.now_ms = end_ms - DAYS * DAY_MS * (runs - number) // runs - 600_000
+                    account = Account(f"run-{number:07}", chance.choice(AGENTS), "made-up")
+                    start_run(books, account, None, proxied=True)
+                    series = series_of(account, Charge(chance.choice(MODELS), 200, "provider", "ok", priced_by="price-data"))
+                    for call in range(CALLS_A_RUN):
+                        tokens = chance.randrange(1_000, 60_000)
+                        sums = Sums(1, tokens, 300, tokens // 2, 0, tokens * 1_500)
+                        books.append(books.next_call(), 0, books.now_ms + call * 5_000, account.run, series, sums, status=200)
+                    books.end_run(account.run)

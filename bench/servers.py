@@ -1,0 +1,138 @@
+"""Start the upstream and each contender. The contender has one core; the upstream and wrk share the other."""
+
+import json
+import os
+import signal
+import socket
+import subprocess
+import sys
+import time
+from contextlib import contextmanager
+from typing import NamedTuple
+
+from bench.loads import MODEL
+from tests.load.hosts import Host
+
+PROXY_CORE, LOAD_CORE = (["taskset", "-c", str(core)] for core in (sorted(os.sched_getaffinity(0)) * 2)[:2])
+START_WAIT_S = 180
+KEY = "sk-made-up-for-the-benchmark"
+_NGINX = """
+daemon off; master_process off; pid {folder}/nginx.pid; error_log stderr;
+events {{ worker_connections 4096; }}
+http {{
+    client_body_temp_path {folder}; proxy_temp_path {folder}; fastcgi_temp_path {folder};
+    uwsgi_temp_path {folder}; scgi_temp_path {folder};
+    access_log off; keepalive_requests 100000000; client_max_body_size 64m; client_body_buffer_size 1m;
+    {body}
+}}
+"""
+
+
+class Server(NamedTuple):
+    url: str
+    headers: dict
+    pid: int
+
+
+def free_port():
+    with socket.create_server(("127.0.0.1", 0)) as probe:
+        return probe.getsockname()[1]
+
+
+@contextmanager
+def _process(folder, command, port, headers=None, environment=None):
+    folder.mkdir(parents=True, exist_ok=True)
+    with (folder / "log").open("wb") as log:
+        process = subprocess.Popen(
+            command, env=os.environ | (environment or {}), stdin=subprocess.DEVNULL, stdout=log, stderr=log, start_new_session=True
+        )
+    try:
+        deadline = time.monotonic() + START_WAIT_S
+        while True:
+            try:
+                socket.create_connection(("127.0.0.1", port)).close()
+                break
+            except ConnectionError:
+                if process.poll() is not None or time.monotonic() > deadline:
+                    raise RuntimeError(f"{command} did not start:\n{(folder / 'log').read_text()}") from None
+                time.sleep(0.05)
+        yield Server(f"http://127.0.0.1:{port}", headers or {"Authorization": f"Bearer {KEY}"}, process.pid)
+    finally:
+        if process.poll() is None:
+            os.killpg(process.pid, signal.SIGKILL)
+        process.wait()
+
+
+def _nginx(folder, core, port, body):
+    folder.mkdir(parents=True)
+    (folder / "nginx.conf").write_text(_NGINX.format(folder=folder, body=body))
+    return _process(folder, [*core, "nginx", "-e", "stderr", "-c", str(folder / "nginx.conf")], port)
+
+
+@contextmanager
+def upstream(folder, load):
+    """Gives its base URL, and a function that counts the calls that it has answered."""
+    port, streamed = free_port(), load.reply.startswith(b"data:")
+    # nginx serves a file only to a GET, hence the error page. Includes make it send chunks, as providers do.
+    body = f"""
+    log_format tally 'x';
+    server {{
+        listen 127.0.0.1:{port} backlog=2048; access_log {folder}/calls tally;
+        location / {{ error_page 418 =200 /reply; return 418; }}
+        location = /reply {{
+            root {folder}; default_type {"text/event-stream; ssi on; ssi_types *" if streamed else "application/json"};
+        }}
+    }}"""
+    starting = _nginx(folder, LOAD_CORE, port, body)
+    (folder / "reply").write_bytes(load.reply)
+    with starting as server:
+        yield f"{server.url}/v1", lambda: (folder / "calls").stat().st_size // len("x\n")
+
+
+def nginx(folder, upstream_url):
+    port = free_port()
+    body = f"""
+    upstream model {{ server {upstream_url.split("/")[2]}; keepalive 64; keepalive_requests 100000000; }}
+    server {{
+        listen 127.0.0.1:{port};
+        location / {{ proxy_pass http://model; proxy_http_version 1.1; proxy_set_header Connection ""; proxy_buffering off; }}
+    }}"""
+    return _nginx(folder, PROXY_CORE, port, body)
+
+
+def bare_relay(folder, upstream_url):
+    port = free_port()
+    return _process(folder, [*PROXY_CORE, sys.executable, "-m", "bench.bare_relay", upstream_url, str(port)], port)
+
+
+def litellm(folder, upstream_url):
+    port = free_port()
+    folder.mkdir(parents=True)
+    model = {"model_name": MODEL, "litellm_params": {"model": f"openai/{MODEL}", "api_base": upstream_url, "api_key": KEY}}
+    settings = {"model_list": [model], "litellm_settings": {"telemetry": False}, "general_settings": {"master_key": KEY}}
+    (folder / "config.yaml").write_text(json.dumps(settings))
+    command = [os.environ["LITELLM"], "--config", str(folder / "config.yaml"), "--host", "127.0.0.1", "--port", str(port)]
+    quiet = {"LITELLM_LOCAL_MODEL_COST_MAP": "True", "LITELLM_TELEMETRY": "False", "LITELLM_LOG": "ERROR", "LITELLM_MODE": "PRODUCTION"}
+    return _process(folder, [*PROXY_CORE, *command], port, environment=quiet)
+
+
+def portkey(folder, upstream_url):
+    port = free_port()
+    headers = {"Authorization": f"Bearer {KEY}", "x-portkey-provider": "openai", "x-portkey-custom-host": upstream_url}
+    command = [*PROXY_CORE, "node", os.environ["PORTKEY"], f"--port={port}", "--headless"]
+    return _process(folder, command, port, headers, {"NODE_ENV": "production"})
+
+
+def tallygate(folder, upstream_url, ledger=None, core=PROXY_CORE):
+    """With metering, a stored dollar budget and durable holds, as always."""
+    settings = {"metering.upstream_base_url": upstream_url, "provider.api_key": KEY, "budget.dollars.cumulative": "$10,000,000"}
+    return Host(folder, ledger or folder / "ledger.db", settings, core)
+
+
+def check_ledger(host, calls, usage):
+    """The ledger must say exactly what the upstream billed."""
+    total = host.ask("report")["total"]
+    found = (total["calls"], total["input_tokens"], total["output_tokens"], total["estimated_calls"])
+    expected = (calls, calls * usage[0], calls * usage[1], 0)
+    if found != expected:
+        raise RuntimeError(f"The ledger has {found}, and the upstream {expected}.")

@@ -1,0 +1,49 @@
+"""Calls a second and latency, against a bare relay and the peers."""
+
+from collections import defaultdict
+from contextlib import ExitStack
+from statistics import median
+
+from bench import loads, servers
+from bench.wrk import drive
+
+SECONDS = 5
+# LiteLLM finishes few calls, so it needs longer runs, and longer to go quiet.
+SLOW = {("LiteLLM", "agent", 32): (20, 15), ("LiteLLM", "agent", 1): (20, 2), ("LiteLLM", "small", 32): (8, 3)}
+
+
+def measure(folder, options):
+    contenders = {"Tallygate": servers.tallygate, "bare relay": servers.bare_relay}
+    if not options.no_peers:
+        contenders |= {"nginx": servers.nginx, "Portkey": servers.portkey, "LiteLLM": servers.litellm}
+    print("| Load | Connections | Contender | Calls a second (range) | Median ms | Tallygate's ratio |\n|---|---|---|---|---|---|")
+    for load in (loads.small(), loads.agent()):
+        for connections, runs in _runs(folder / load.name, load, contenders, options.runs).items():
+            ours = median(run.per_second for run in runs["Tallygate"])
+            for name, own in runs.items():
+                rates = [run.per_second for run in own]
+                figures = f"{median(rates):,.1f} ({min(rates):,.0f} to {max(rates):,.0f}) | "
+                figures += f"{median(run.median_ms for run in own):.2f} | {ours / median(rates):.2f}"
+                if errors := sum(run.errors for run in own):
+                    figures = f"{errors:,} errors in {sum(run.calls for run in own):,} calls | |"
+                print(f"| {load.name} | {connections} | {name} | {figures} |", flush=True)
+
+
+def _runs(folder, load, contenders, count):
+    runs = {32: defaultdict(list), 1: defaultdict(list)}
+    with ExitStack() as stack:
+        url, answered = stack.enter_context(servers.upstream(folder / "upstream", load))
+        started = {name: stack.enter_context(start(folder / name.replace(" ", "-"), url)) for name, start in contenders.items()}
+        through_us = 0
+        # The first round warms up, and is not counted.
+        for number, connections in enumerate([4, *[32, 1] * count]):
+            for name, server in started.items():
+                before = answered()
+                timing = SLOW.get((name, load.name, connections), (SECONDS, 1)) if number else (3, 2)
+                run = drive(folder, server, load, connections, *timing)
+                if name == "Tallygate":
+                    through_us += answered() - before
+                    servers.check_ledger(server, through_us, load.usage)
+                if number:
+                    runs[connections][name].append(run)
+    return runs

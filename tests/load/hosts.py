@@ -1,0 +1,89 @@
+"""A `tallygate serve` process with a state folder of its own, and a key to call it with."""
+
+import json
+import os
+import subprocess
+import sys
+import time
+from pathlib import Path
+
+from ledger.books import locked
+from ledger.budgets import Budget, agent_scope
+from ledger.changes import set_budget
+from ledger.verify import differences
+from supervisor import config, issued_keys, registry
+from supervisor.home import Home
+from supervisor.host.address import read_address
+
+AGENT = "load"
+START_WAIT_S = 120
+
+
+class Host:
+    """Hosts that are given the same `ledger` (a path or a URL) share it."""
+
+    def __init__(self, folder, ledger, settings, prefix=()):
+        self._url = f"sqlite:///{ledger}" if isinstance(ledger, Path) else ledger
+        self.home = Home.open(folder, self._url)
+        self._prefix = list(prefix)
+        self.process = self.url = None
+        agent = registry.register(self.home, AGENT)
+        for key, text in settings.items():
+            config.write(self.home, agent, key, text)
+        self.run, self.key = issued_keys.issue(self.home, AGENT)
+        self.headers = {"Authorization": f"Bearer {self.key}"}
+
+    def __enter__(self):
+        self.start()
+        return self
+
+    def __exit__(self, *_):
+        self.stop()
+
+    @property
+    def pid(self):
+        return self.process.pid
+
+    @property
+    def environment(self):
+        return {**os.environ, "TALLYGATE_HOME": str(self.home.root), "TALLYGATE_DATABASE_URL": self._url}
+
+    def start(self):
+        log = self.home.root / "serve.log"
+        with log.open("ab") as output:
+            self.process = subprocess.Popen(
+                [*self._prefix, sys.executable, "-m", "supervisor", "serve", "--listen", "127.0.0.1:0"],
+                env=self.environment,
+                stdin=subprocess.DEVNULL,
+                stdout=output,
+                stderr=output,
+            )
+        deadline = time.monotonic() + START_WAIT_S
+        while not ((address := read_address(self.home)) and address.pid == self.process.pid):
+            if self.process.poll() is not None or time.monotonic() > deadline:
+                self.kill()
+                raise RuntimeError(f"The host did not start:\n{log.read_text()}")
+            time.sleep(0.02)
+        self.url = address.url
+
+    def stop(self):
+        """SIGTERM, which drains the ledger."""
+        self.process.terminate()
+        return self.process.wait(START_WAIT_S)
+
+    def kill(self):
+        self.process.kill()
+        self.process.wait()
+
+    def set_budget(self, unit, limit):
+        with self.home.database() as database, locked(database) as books:
+            set_budget(books, Budget(agent_scope(AGENT), unit, "cumulative", limit))
+
+    def ask(self, *arguments):
+        """What the command prints as JSON."""
+        command = [sys.executable, "-m", "supervisor", *arguments, "--json"]
+        return json.loads(subprocess.run(command, env=self.environment, capture_output=True, check=True).stdout)
+
+    def differences(self):
+        with self.home.database() as database, database.read() as connection:
+            return list(differences(connection))
