@@ -105,6 +105,17 @@ def parse_download(data: bytes) -> DataSnapshot:
                 providers = []
         if not providers:
             raise ValueError("it lists no providers")
-        return DataSnapshot(types._providers_from_raw(providers, registry), from_auto_update=True)
-    except (KeyError, TypeError, AssertionError, StopIteration) as error:
+        snapshot = DataSnapshot(types._providers_from_raw(providers, registry), from_auto_update=True)
+        for provider in snapshot.providers:
+            re.compile(provider.api_pattern)
+        return snapshot
+    except (
+        KeyError,
+        TypeError,
+        AttributeError,
+        AssertionError,
+        StopIteration,
+        RecursionError,
+        re.error,
+    ) as error:
         raise ValueError("it is not a price list") from error

@@ -1,13 +1,15 @@
 """Carry one request to its upstream and the reply back, showing the reply to a reader on the way."""
 
+import asyncio
 import ssl
 import time
 from collections.abc import Iterator
 from contextlib import suppress
-from functools import cache
+from functools import cache, partial
 
 import aiohttp
 from aiohttp import web
+from aiohttp.client_proto import ResponseHandler
 from multidict import CIMultiDict
 from yarl import URL
 
@@ -31,9 +33,21 @@ _NEVER_SENT = (
 )
 
 
+class _Connection(ResponseHandler):
+    """When a body's chunks are garbled, aiohttp closes the connection but leaves its reader waiting."""
+
+    def connection_lost(self, exc: BaseException | None) -> None:
+        body, garbled = self._payload, self.exception()
+        super().connection_lost(exc)
+        if garbled and body and not body.is_eof() and not body.exception():
+            body.set_exception(aiohttp.ClientPayloadError())
+
+
 def open_session() -> aiohttp.ClientSession:
+    connector = aiohttp.TCPConnector(limit=0, keepalive_timeout=KEEP_ALIVE_S)
+    connector._factory = partial(_Connection, loop=asyncio.get_running_loop())
     return aiohttp.ClientSession(
-        connector=aiohttp.TCPConnector(limit=0, keepalive_timeout=KEEP_ALIVE_S),
+        connector=connector,
         timeout=aiohttp.ClientTimeout(total=None, sock_connect=CONNECT_WAIT_S),
         cookie_jar=aiohttp.DummyCookieJar(),
         skip_auto_headers=("Accept", "Accept-Encoding", "Content-Type", "User-Agent"),

@@ -116,13 +116,9 @@ def dump(document: Document) -> bytes:
 
 
 def usage_of(input_tokens: int, output_tokens: int, cached_tokens: int, cache_write_tokens: int) -> Usage:
-    """Usage whose cached parts fit inside its input, whatever the provider said."""
-    return Usage(
-        max(input_tokens, cached_tokens + cache_write_tokens),
-        output_tokens,
-        cached_tokens,
-        cache_write_tokens,
-    )
+    """Each cached part fits inside the input. They can overlap: a call may write the cache, then read it."""
+    input_tokens = max(input_tokens, cached_tokens, cache_write_tokens)
+    return Usage(input_tokens, output_tokens, cached_tokens, cache_write_tokens)
 
 
 def variant_of(key: str, value: object) -> tuple[tuple[str, str], ...]:

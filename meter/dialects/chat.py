@@ -1,11 +1,14 @@
 """OpenAI chat completions, with its vendors' variants, and the legacy completions before it."""
 
+import re
+
 from meter.dialects.base import Dialect, Reading, Request, exactly, variant_of, with_fields
 from meter.dialects.content import caps_in, note_blocks, note_tools
 from meter.dialects.openai_usage import read_usage
 from meter.documents import Document, count, name, parse, part, parts
 
 _SERVER_TOOL_FIELDS = ("web_search_options", "search_parameters", "plugins", "data_sources")
+_SEARCHES_UNASKED = re.compile(r":online$|(?:^|/)(?:compound|sonar)|-search-(?:preview|api)")
 
 
 class Chat(Dialect):
@@ -23,7 +26,7 @@ class Chat(Dialect):
         request.variant = variant_of("service_tier", get("service_tier"))
         note_blocks(request, get("messages"))
         note_tools(request, get("tools"), ("function", "custom"))
-        if request.model.endswith(":online") or any(
+        if _SEARCHES_UNASKED.search(request.model) or any(
             get(field) not in (None, []) for field in _SERVER_TOOL_FIELDS
         ):
             request.unbounded = request.runs_server_tools = True

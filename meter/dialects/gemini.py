@@ -48,9 +48,9 @@ class Gemini(Dialect):
 
     def with_cap(self, body: bytes, fields: tuple[str, ...], cap: int) -> bytes:
         document = exactly(body)
-        field = "generation_config" if "generation_config" in document else "generationConfig"
+        field = _spelling(document, "generationConfig", "generation_config")
         config = document[field] = part(document.get(field))
-        config["max_output_tokens" if "max_output_tokens" in config else "maxOutputTokens"] = cap
+        config[_spelling(config, "maxOutputTokens", "max_output_tokens")] = cap
         return dump(document)
 
     def read(self, reading: Reading, document: Document) -> None:
@@ -136,6 +136,10 @@ def _note_contents(request: Request, contents: Any) -> None:
 
 def _either(document: Document, camel: str, snake: str) -> Any:
     return document.get(camel, document.get(snake))
+
+
+def _spelling(document: Document, camel: str, snake: str) -> str:
+    return snake if snake in document and camel not in document else camel
 
 
 def _number(value: Any) -> int:

@@ -17,7 +17,9 @@ class Responses(Dialect):
         get = document.get
         request = Request(name(get("model")), get("stream") is True, caps_in(document, self.cap_fields))
         request.background = get("background") is True
-        request.unbounded = any(map(get, _STORED_CONTEXT_FIELDS))
+        # In pro mode the model makes passes of its own, which are billed as input.
+        is_pro = part(get("reasoning")).get("mode") == "pro"
+        request.unbounded = is_pro or any(map(get, _STORED_CONTEXT_FIELDS))
         request.variant = variant_of("service_tier", get("service_tier"))
         note_blocks(request, get("input"))
         note_tools(request, get("tools"), _CLIENT_TOOLS)

@@ -1,0 +1,240 @@
+"""A real proxy and ledger in front of a scripted upstream, all on loopback."""
+
+import asyncio
+import json
+import secrets
+import socket
+import ssl
+from contextlib import asynccontextmanager
+from typing import NamedTuple
+
+import aiohttp
+import trustme
+from aiohttp import web
+from multidict import CIMultiDictProxy
+from sqlalchemy import func, select
+from yarl import URL
+
+from ledger import schema
+from ledger.budgets import Account, Budget, run_scope
+from ledger.calls import calls
+from ledger.database import Database
+from ledger.orders import Owner, StartRun
+from ledger.selection import Selection
+from ledger.verify import differences
+from ledger.writer import Writer
+from meter import relay
+from meter.instruments import Instruments
+from meter.prices import PriceList, Prices
+from meter.proxy import Proxy
+from meter.rates import NO_RATES
+from meter.run_meter import RunMeter, Terms
+from meter.upstream import Upstream
+
+KEY = "sk-made-up-provider-key"
+WAIT_S = 60
+
+
+async def until(condition):
+    async with asyncio.timeout(WAIT_S):
+        while not condition():
+            await asyncio.sleep(0.002)
+
+
+def as_bytes(body):
+    return body if isinstance(body, bytes) else json.dumps(body).encode()
+
+
+def whole(body, status=200, headers=None):
+    async def script(_):
+        return web.Response(body=as_bytes(body), status=status, headers=headers or JSON)
+
+    return script
+
+
+def streamed(*steps, headers=None):
+    """A step is bytes to write, an event to wait for, or a function to call with the request."""
+
+    async def script(request):
+        response = web.StreamResponse(headers=headers or EVENTS)
+        await response.prepare(request)
+        for step in steps:
+            if isinstance(step, bytes):
+                await response.write(step)
+            elif isinstance(step, asyncio.Event):
+                await step.wait()
+            else:
+                step(request)
+        return response
+
+    return script
+
+
+def after(event, script):
+    async def delayed(request):
+        await event.wait()
+        return await script(request)
+
+    return delayed
+
+
+def drop(request):
+    request.transport.close()
+
+
+JSON = {"Content-Type": "application/json"}
+EVENTS = {"Content-Type": "text/event-stream"}
+
+
+class Seen(NamedTuple):
+    method: str
+    path: str
+    headers: CIMultiDictProxy
+    body: bytes
+    transport: asyncio.Transport
+
+    @property
+    def json(self):
+        return json.loads(self.body)
+
+
+class Reply(NamedTuple):
+    status: int
+    headers: CIMultiDictProxy
+    body: bytes
+
+    @property
+    def refusal(self):
+        return self.status, self.headers.get("x-tallygate-error")
+
+
+class ScriptedUpstream:
+    def __init__(self):
+        self.seen = []
+        self.open_calls = 0
+        self.script = whole({})
+        self._server = web.Server(self._handle, handler_cancellation=True, auto_decompress=False)
+        self._listeners = []
+
+    async def listen(self, tls=None):
+        listener = await asyncio.get_running_loop().create_server(self._server, "127.0.0.1", 0, ssl=tls)
+        self._listeners.append(listener)
+        return f"http{'s' if tls else ''}://127.0.0.1:{listener.sockets[0].getsockname()[1]}"
+
+    async def listen_securely(self):
+        authority, tls = trustme.CA(), ssl.create_default_context(ssl.Purpose.CLIENT_AUTH)
+        authority.issue_cert("127.0.0.1").configure_cert(tls)
+        relay._tls.cache_clear()
+        return await self.listen(tls), authority
+
+    async def close(self):
+        for listener in self._listeners:
+            listener.close()
+        self._server.pre_shutdown()
+        await self._server.shutdown(0.01)
+        relay._tls.cache_clear()
+
+    async def _handle(self, request):
+        body = await request.content.read()
+        self.seen.append(Seen(request.method, request.raw_path, request.headers, body, request.transport))
+        self.open_calls += 1
+        try:
+            return await self.script(request)
+        finally:
+            self.open_calls -= 1
+
+
+class Run(NamedTuple):
+    rig: "Rig"
+    id: str
+    token: str
+    meter: RunMeter
+
+    @property
+    def url(self):
+        return f"{self.rig.url}/r/{self.token}"
+
+    def open(self, path, body=b"", method="POST", **options):
+        url = URL(self.url + path, encoded=True)
+        return self.rig.client.request(method, url, data=as_bytes(body), allow_redirects=False, **options)
+
+    async def send(self, path, body=b"", method="POST", **options):
+        async with self.open(path, body, method, **options) as reply:
+            return Reply(reply.status, reply.headers, await reply.read())
+
+    async def calls(self):
+        await self.rig.settled()
+        with self.rig.database.read() as connection:
+            return list(calls(connection, Selection(run=self.id)))
+
+    async def only_call(self):
+        (call,) = await self.calls()
+        return call
+
+
+class Rig:
+    def __init__(self, folder, database, upstream, upstream_url, client):
+        self.database, self.upstream, self.client = database, upstream, client
+        self.upstream_url = upstream_url
+        self.url = ""
+        self.user_rates, self.refusals, self.events, self.notes = {}, [], [], []
+        self.writer = Writer(
+            database,
+            Owner("engine", "machine", "process", lambda _: True),
+            lambda _, refusal: self.refusals.append(refusal),
+            self.events.append,
+            lambda _: None,
+        )
+        self.prices = Prices(folder, lambda: self.user_rates)
+        self.proxy = Proxy(self.writer, self.prices, Instruments())
+
+    def run(self, *, tokens=None, nanos=None, upstream=None, source="", rates=NO_RATES, model="", **account):
+        name, token = f"run-{len(self.proxy.runs)}", secrets.token_urlsafe(24)
+        budgets = tuple(
+            Budget(run_scope(name), unit, "per_run", limit, stored=False)
+            for unit, limit in (("tokens", tokens), ("dollars", nanos))
+            if limit is not None
+        )
+        terms = Terms(
+            Account(name, account.pop("agent", "coder"), budgets=budgets, **account),
+            upstream or Upstream(self.upstream_url, KEY),
+            PriceList(source, rates),
+            model,
+        )
+        meter = self.proxy.runs[token] = RunMeter(lambda: terms, self.writer, self.prices, self.notes.append)
+        self.writer.submit(StartRun(terms.account, True))
+        return Run(self, name, token, meter)
+
+    async def settled(self):
+        await until(lambda: not self.proxy.open_calls)
+        await self.writer.flush()
+
+    def held(self):
+        """How many holds are open, and their tokens."""
+        holds = schema.holds.c
+        tokens = func.coalesce(func.sum(holds.input_tokens + holds.output_tokens), 0)
+        with self.database.read() as connection:
+            return tuple(connection.execute(select(func.count(holds.call), tokens)).one())
+
+
+@asynccontextmanager
+async def open_rig(folder):
+    """Whatever a test does, it must leave nothing held and the books balanced."""
+    upstream = ScriptedUpstream()
+    with Database(folder / "ledger.db") as database:
+        async with aiohttp.ClientSession(auto_decompress=False) as client:
+            rig = Rig(folder, database, upstream, await upstream.listen(), client)
+            listener = socket.create_server(("127.0.0.1", 0))
+            rig.url = f"http://127.0.0.1:{listener.getsockname()[1]}"
+            await rig.proxy.listen(listener)
+            try:
+                yield rig
+                await rig.settled()
+                assert rig.held() == (0, 0)
+                with database.read() as connection:
+                    assert list(differences(connection)) == []
+            finally:
+                await client.close()
+                await rig.proxy.close()
+                await rig.writer.close()
+                await upstream.close()
