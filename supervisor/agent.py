@@ -4,12 +4,12 @@ import asyncio
 import logging
 import signal
 import time
-from collections.abc import Coroutine
+from collections.abc import Callable, Coroutine
 from contextlib import suppress
 from dataclasses import replace
 from typing import Any, BinaryIO
 
-from sqlalchemy.exc import DBAPIError
+from sqlalchemy.exc import SQLAlchemyError
 
 from ledger.admission import Refusal
 from ledger.errors import BudgetExhaustedError, TallygateError, TimedOutError, WrongStateError
@@ -49,11 +49,15 @@ class Agent:
         self._notes: list[str] = []
         self._conversation: Conversation | None = None
         self._turn: asyncio.Task[Result] | None = None
+        self._report: asyncio.Task[Result] | None = None
         self._stopping = asyncio.Event()
-        self._enforcing: asyncio.Task[None] | None = None
+        # What acts on the present run's breaches.
+        self._enforcing: dict[str, asyncio.Task[None]] = {}
         self._frozen_for: Refusal | None = None
+        self._thawed = False
         # Signals to the tree go one at a time, so that it ends up as the state says.
         self._signalling = asyncio.Lock()
+        self._last_signal = signal.SIGCONT
         self._move("start", process=None)
         self.life = asyncio.create_task(self._live(plan, None if new_session else saved.session))
 
@@ -62,8 +66,8 @@ class Agent:
         return self.record.state
 
     async def send(self, text: str) -> Turn:
-        if self._frozen_for:
-            raise BudgetExhaustedError(wording.refusal_text(self._frozen_for))
+        await self._freeze_ends()
+        await self._thaw()
         if refusal := await self._idle_conversation().run.used_up():
             raise BudgetExhaustedError(wording.refusal_text(refusal))
         conversation, transcript = self._idle_conversation(), Transcript()
@@ -73,8 +77,15 @@ class Agent:
         async def outcome() -> Result:
             return await result_of(conversation.run, transcript, await conversation.ending())
 
-        self._turn = asyncio.create_task(outcome())
-        return Turn(transcript, self._turn, conversation.run.mask)
+        async def report(turn: asyncio.Task[Result]) -> Result:
+            result = await turn
+            # Whoever hears that a budget ended the turn must find the agent paused already.
+            await self._freeze_ends()
+            return result
+
+        self._turn, self._thawed = asyncio.create_task(outcome()), False
+        self._report = asyncio.create_task(report(self._turn))
+        return Turn(transcript, self._report, conversation.run.mask)
 
     async def cancel(self) -> bool:
         """Gives whether there was a turn to cancel."""
@@ -89,13 +100,15 @@ class Agent:
 
     async def pause(self, reason: str | None = None) -> None:
         self._move("pause", reason)
+        self._thawed = False
         await self._signal(signal.SIGSTOP)
 
     async def resume(self) -> None:
-        if self._frozen_for and not await self._has_room(self._frozen_for):
-            raise BudgetExhaustedError(wording.refusal_text(self._frozen_for))
-        self._move("resume")
-        self._frozen_for = None
+        await self._thaw()
+        # Someone who raises a budget and then resumes is not wrong just because the freeze ended first.
+        if not (self._thawed and self.state == "running"):
+            self._move("resume")
+        self._thawed = False
         await self._signal(signal.SIGCONT)
 
     def begin_stop(self, reason: str | None = None) -> None:
@@ -130,15 +143,23 @@ class Agent:
 
     def _note(self, text: str) -> None:
         if not self.started.done():
-            self._notes.append(text)
+            self._notes += [] if text in self._notes else [text]
         elif self._conversation and self._conversation.transcript:
             self._conversation.transcript.note(text)
         log.info("%s: %s", self.registered.name, text)
 
     async def _signal(self, number: signal.Signals) -> None:
+        """Freeze or thaw the tree, unless it is so already."""
         async with self._signalling:
-            if self._conversation and self._conversation.run.started:
-                await asyncio.to_thread(self._conversation.run.child.tree.send, number)
+            if number == self._last_signal or not (self._conversation and self._conversation.run.started):
+                return
+            self._last_signal = number
+            sending = asyncio.create_task(asyncio.to_thread(self._conversation.run.child.tree.send, number))
+            try:
+                await asyncio.shield(sending)
+            finally:
+                # A thread cannot be cancelled, and the next signal must not overtake this one.
+                await asyncio.wait([sending])
 
     async def _turn_ends(self) -> bool:
         return self._turn is None or not (await asyncio.wait([self._turn], timeout=CANCEL_WAIT_S))[1]
@@ -150,11 +171,10 @@ class Agent:
                 began, failure = time.monotonic(), None
                 try:
                     await self._run_once(plan, session)
-                except ReopeningError:
-                    session = None
-                    if not self._stopping.is_set():
-                        continue
                 except Exception as error:
+                    if session and self._spoilt_by_reopening(error) and not self._stopping.is_set():
+                        session = None
+                        continue
                     failure = error
                 if failure is None or self._stopping.is_set():
                     self._move("exit", self.record.reason if self._stopping.is_set() else "it exited")
@@ -167,9 +187,20 @@ class Agent:
             self._log.close()
             self._lock.close()
             if not self.started.done():
-                self.started.set_exception(
-                    failure or WrongStateError(f"{self.registered.name} was stopped as it started.")
-                )
+                self.started.set_exception(self._start_failure(failure))
+
+    def _spoilt_by_reopening(self, error: Exception) -> bool:
+        """An agent that dies or hangs over its saved session may well start without it."""
+        in_session = isinstance(error, AgentError) and error.ending.stage == "new-session"
+        return in_session or isinstance(error, ReopeningError)
+
+    def _start_failure(self, failure: Exception | None) -> Exception:
+        name = self.registered.name
+        if failure is None or self._stopping.is_set():
+            return WrongStateError(f"{name} was stopped as it started.")
+        if isinstance(failure, AgentError):
+            return TallygateError(f"{failure}\nFor what it wrote, run: tallygate agent logs {name}")
+        return failure
 
     async def _back_off(self, plan: Plan, failure: Exception, restarts: int) -> bool:
         """Gives whether to start again."""
@@ -177,8 +208,10 @@ class Agent:
         refused = isinstance(failure, BudgetExhaustedError) or (
             self._conversation and self._conversation.run.refusal
         )
-        if plan.settings["restart"] == "never" or refused or not self.started.done():
+        if plan.settings["restart"] == "never" or not self.started.done():
             self._move("fail", reason)
+        elif refused:
+            self._move("fail", f"{reason} It is not restarted, since a budget refused it.")
         elif restarts >= plan.settings["restart.limit"]:
             self._move("fail", f"{reason} Gave up after {wording.plural(restarts, 'restart')}.")
         else:
@@ -190,7 +223,7 @@ class Agent:
             if not self._stopping.is_set():
                 self._move("start", restarts=restarts + 1)
                 return True
-            self._move("exit")
+            self._move("exit", self.record.reason)
         return False
 
     async def _run_once(self, plan: Plan, session: str | None) -> None:
@@ -201,18 +234,24 @@ class Agent:
         try:
             if refusal := await run.used_up():
                 raise BudgetExhaustedError(wording.refusal_text(refusal))
+            if self._stopping.is_set():
+                return
+            self._gate.environments[run.id] = plan.launch.environment
             await conversation.start()
             self._save(run=run.id, process=run.child.identity)
             await self._unless_stopped(self._converse(conversation, session))
         finally:
-            if self._enforcing:
-                self._enforcing.cancel()
-            run.meter.accepting, self._frozen_for = False, None
+            enforcing, self._enforcing = list(self._enforcing.values()), {}
+            for task in enforcing:
+                task.cancel()
+            run.meter.accepting, self._frozen_for, self._thawed = False, None, False
             if self._stopping.is_set():
-                await self._signal(signal.SIGCONT)
                 conversation.cancel("cancel")
+            # A frozen process cannot see its input end.
+            await self._signal(signal.SIGCONT)
             await run.close()
-            await asyncio.gather(*filter(None, (self._turn, self._enforcing)), return_exceptions=True)
+            await asyncio.gather(*filter(None, [self._report]), *enforcing, return_exceptions=True)
+            self._gate.environments.pop(run.id, None)
 
     async def _converse(self, conversation: Conversation, session: str | None) -> None:
         await conversation.greet(session)
@@ -234,35 +273,58 @@ class Agent:
             working.result()
 
     def _refused(self, refusal: Refusal) -> None:
-        conversation = self._conversation
-        if (
-            conversation
-            and conversation.run.meter.accepting
-            and (self._enforcing is None or self._enforcing.done())
-        ):
-            self._enforcing = asyncio.create_task(self._enforce(conversation.run, refusal))
-
-    async def _enforce(self, run: Run, refusal: Refusal) -> None:
         """The turn has been cancelled already. This does the rest of the breach action."""
-        action, reason = run.action_for(refusal), wording.refusal_text(refusal)
+        assert self._conversation
+        run = self._conversation.run
+        action = run.action_for(refusal)
         if action == "stop":
-            self.begin_stop(reason)
+            self.begin_stop(wording.refusal_text(refusal))
+        elif not run.meter.accepting:
+            return
         elif action == "pause" and refusal.reason == "exhausted":
-            run.meter.accepting = False
-            await self._turn_ends()
-            await run.meter.settle(FREEZE_SETTLE_S)
-            run.meter.accepting = True
-            if self.state == "running":
-                self._frozen_for = refusal
-                await self.pause(reason)
-            while self._frozen_for:
-                await asyncio.sleep(ROOM_POLL_S)
-                with suppress(BudgetExhaustedError, WrongStateError, DBAPIError):
-                    if self._frozen_for:
-                        await self.resume()
-        elif refusal.self_reported and not await self._turn_ends():
-            # Its calls do not pass the proxy, so nothing else can keep it from spending.
-            self.begin_stop(reason)
+            self._enforce("freeze", lambda: self._freeze(run, refusal))
+        elif refusal.self_reported:
+            self._enforce("insist", lambda: self._insist(refusal))
+
+    def _enforce(self, duty: str, work: Callable[[], Coroutine[Any, Any, None]]) -> None:
+        if duty not in self._enforcing or self._enforcing[duty].done():
+            self._enforcing[duty] = asyncio.create_task(work())
+
+    async def _insist(self, refusal: Refusal) -> None:
+        """Its calls do not pass the proxy, so only ending it can keep it from spending."""
+        if not await self._turn_ends():
+            self.begin_stop(wording.refusal_text(refusal))
+
+    async def _freeze(self, run: Run, refusal: Refusal) -> None:
+        run.meter.accepting = False
+        await self._turn_ends()
+        await run.meter.settle(FREEZE_SETTLE_S)
+        run.meter.accepting = True
+        if self.state == "running":
+            self._frozen_for = refusal
+            self._enforce("watch", self._watch_for_room)
+            await self.pause(wording.refusal_text(refusal))
+
+    async def _freeze_ends(self) -> None:
+        """Wait until the agent is frozen, if a budget is about to do that."""
+        if "freeze" in self._enforcing:
+            await asyncio.wait([self._enforcing["freeze"]])
+
+    async def _watch_for_room(self) -> None:
+        while self._frozen_for:
+            await asyncio.sleep(ROOM_POLL_S)
+            with suppress(BudgetExhaustedError, SQLAlchemyError):
+                await self._thaw()
+
+    async def _thaw(self) -> None:
+        """End a budget's freeze, if there is one. Raises while there is no room."""
+        refusal = self._frozen_for
+        if refusal and not await self._has_room(refusal):
+            raise BudgetExhaustedError(wording.refusal_text(refusal))
+        if refusal and refusal is self._frozen_for and self.state == "paused":
+            self._frozen_for, self._thawed = None, True
+            self._move("resume", "its budget has room again")
+            await self._signal(signal.SIGCONT)
 
     async def _has_room(self, refusal: Refusal) -> bool:
         assert self._conversation

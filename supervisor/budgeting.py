@@ -1,6 +1,6 @@
 """Store, remove and read the budgets that bind every engine."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import replace
 from typing import Any
 
@@ -26,7 +26,7 @@ def terms_in(given: Mapping[str, str | None]) -> dict[str, Any]:
     """The fields of a Budget that these settings decide. None is the default; a webhook may stay a secret."""
     terms: dict[str, Any] = {}
     for key in TERMS.keys() & given.keys():
-        text = given[key] or settings.SETTINGS[key].default
+        text = settings.SETTINGS[key].default if given[key] is None else given[key]
         if text is None or (key == "budget.webhook" and text.strip().lower() == "none"):
             terms[TERMS[key]] = None
         elif secrets.reference_in(text) is None:
@@ -44,8 +44,10 @@ def store(
     """Terms that are not given stay as they were. A new budget of a registered agent takes its settings'."""
     kind, _, name = scope.partition(":")
     agent = registry.lookup(home, name) if kind == "agent" else None
-    terms, usual = terms_in(given), terms_in(agent.saved_settings() if agent else {})
+    terms = terms_in(given)
     with home.database() as database, locked(database) as books:
+        # Read under the lock, so that a setting that changes meanwhile is either seen or applied afterwards.
+        usual = terms_in(agent.saved_settings() if agent else {})
         stored = {(each.scope, each.unit, each.window): each for each in read_budgets(books.connection)}
         budget = replace(
             stored.get((scope, unit, window)) or Budget(scope, unit, window, 0, **usual), limit=limit, **terms
@@ -54,9 +56,11 @@ def store(
         return standing(books.connection, budget, books.now_ms)
 
 
-def change_terms(home: Home, scope: str, given: Mapping[str, str | None]) -> None:
+def change_terms(home: Home, scope: str, given: Mapping[str, str | None], save: Callable[[], object]) -> None:
+    """`save` writes the same to the agent's settings, under the ledger's lock."""
     terms = terms_in(given)
     with home.database() as database, locked(database) as books:
+        save()
         for budget in read_budgets(books.connection):
             if budget.scope == scope:
                 set_budget(books, replace(budget, **terms))

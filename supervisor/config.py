@@ -35,6 +35,13 @@ def write(home: Home, agent: Registered, key: str, text: str | None) -> None:
     elif key not in saved:
         settings.setting_for(key)
     limit = settings.limit_in(key)
+
+    def save() -> None:
+        toml_files.write_values(agent.settings_file, {key: None if limit else text}, settings.spelt)
+
+    if key in budgeting.TERMS:
+        budgeting.change_terms(home, scope, {key: text}, save)
+        return
     if limit and text is None:
         with suppress(NotFoundError):
             budgeting.remove(home, scope, *limit)
@@ -42,9 +49,7 @@ def write(home: Home, agent: Registered, key: str, text: str | None) -> None:
         if secrets.reference_in(text):
             raise InvalidError(f"{key}: a limit is shown in reports, so it cannot be a secret.")
         budgeting.store(home, scope, *limit, settings.parsed(key, text), {})
-    elif key in budgeting.TERMS:
-        budgeting.change_terms(home, scope, {key: text})
-    toml_files.write_values(agent.settings_file, {key: None if limit else text}, settings.spelt)
+    save()
 
 
 def _anchored(key: str, text: str) -> str:

@@ -1,5 +1,7 @@
 """Correct the charge for a call, on an operator's word."""
 
+import asyncio
+import os
 import re
 from collections.abc import Mapping
 
@@ -7,6 +9,7 @@ from ledger import changes
 from ledger.books import locked
 from ledger.calls import CALL_PREFIX
 from ledger.errors import InvalidError, NotFoundError
+from ledger.orders import Event
 from ledger.usage import MAX_CALL_TOKENS, Charge
 from meter.dialects.base import Pass, Reading
 from meter.prices import PriceList, Prices
@@ -18,8 +21,11 @@ MAX_REASON_CHARACTERS = 500
 
 def adjust(
     home: Home, call_id: str, counts: Mapping[str, int], cost_nanos: int | None, reason: str
-) -> tuple[Charge, Charge]:
-    """Gives the charge before and after. What is not given stays, but new counts are priced again."""
+) -> tuple[Charge, Charge, list[Event]]:
+    """Gives the charge before and after, and the budget events that came of it.
+
+    What is not given stays, but new counts are priced again.
+    """
     found = re.fullmatch(rf"{CALL_PREFIX}?(\d{{1,18}})", call_id.strip().lower(), re.ASCII)
     if not found:
         raise NotFoundError(f"There is no call {call_id[:80]!r}. List them with: tallygate calls")
@@ -46,8 +52,19 @@ def adjust(
         )
         if cost_nanos is None:
             new = _priced(new, old, prices, provider, at_ms)
-        changes.adjust(books, int(found[1]), new, reason.strip())
-    return old, new
+        events = changes.adjust(books, int(found[1]), new, reason.strip())
+    if any(event.standing.budget.webhook for event in events):
+        asyncio.run(_announce(home, events))
+    return old, new, events
+
+
+async def _announce(home: Home, events: list[Event]) -> None:
+    from supervisor.webhooks import Webhooks
+
+    webhooks = Webhooks(home.secrets)
+    for event in events:
+        webhooks.announce(event, os.environ)
+    await webhooks.close()
 
 
 def _priced(new: Charge, old: Charge, prices: Prices, provider: str, at_ms: int) -> Charge:

@@ -1,13 +1,14 @@
 """The engine: a proxy, a ledger writer and some agents, on the caller's event loop."""
 
 import asyncio
+import math
 import os
 from collections.abc import AsyncIterator, Callable, Mapping, Sequence
-from contextlib import asynccontextmanager
+from contextlib import asynccontextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
 
-from ledger.errors import WrongStateError
+from ledger.errors import InvalidError, WrongStateError
 from supervisor import config, lifecycle, orphans, registry
 from supervisor import settings as known_settings
 from supervisor.acp.conversation import check_prompt
@@ -58,7 +59,7 @@ class Engine:
     @property
     def active(self) -> list[str]:
         """The names of the registered agents that this engine is running."""
-        return [name for name, agent in self._agents.items() if not agent.life.done()]
+        return sorted(name for name, agent in self._agents.items() if not agent.life.done())
 
     async def delegate(
         self,
@@ -80,8 +81,13 @@ class Engine:
         agent's pid. `environment` and `cwd` stand in for this process's own.
         """
         check_prompt(prompt)
+        if isinstance(command, str):
+            raise InvalidError('The command must be a list of words, such as ["opencode", "acp"].')
+        if timeout_s is not None and not 0 < timeout_s < math.inf:
+            raise InvalidError("timeout_s must be a number of seconds, more than 0.")
         plan = self._plan(command, name, settings, environment, cwd)
         delegation = Delegation(self._gate, plan, on_note or (lambda _: None))
+        self._gate.environments[delegation.run.id] = plan.launch.environment
         work = asyncio.create_task(
             delegation.perform(prompt, lambda run: on_start and on_start(run.id, run.child.pid))
         )
@@ -95,13 +101,15 @@ class Engine:
             interrupted.cancel()
             delegation.abort("interrupt")
             await asyncio.wait([work])
-            del self._delegations[delegation]
+            del self._delegations[delegation], self._gate.environments[delegation.run.id]
         return work.result()
 
     async def register(self, name: str, settings: Mapping[str, str] | None = None) -> Path:
         """Register an agent if it is new, and set these settings. Gives its home folder."""
         home, changes = self._gate.home, known_settings.checked(settings or {})
-        agent = registry.lookup(home, name) or registry.register(home, name)
+        with suppress(WrongStateError):
+            registry.register(home, name)
+        agent = registry.get(home, name)
         for key, text in changes.items():
             await asyncio.to_thread(config.write, home, agent, key, text)
         return agent.home
@@ -112,9 +120,13 @@ class Engine:
         """Returns once the handshake is done. Secrets are read from `environment`, or this process's own."""
         registered = registry.get(self._gate.home, name)
         plan = self._plan((), name, None, environment, None)
+        if (last := self._agents.get(registered.name)) and last.state == "stopping":
+            await asyncio.wait([last.life])
         lock = try_lock(registered.lock)
         if lock is None:
-            raise lifecycle.wrong_state(name, registered.saved_record().state, "start")
+            state = registered.record().state
+            # Whoever has the lock may not have recorded a start yet.
+            raise lifecycle.wrong_state(name, "starting" if state in lifecycle.AT_REST else state, "start")
         try:
             await orphans.bury(registered)
             self._check_open()
@@ -143,9 +155,10 @@ class Engine:
 
     async def stop(self, name: str) -> AgentStatus:
         """Cancel any turn, and end the agent's whole process tree."""
-        agent = self._agent(name, "stop")
-        agent.begin_stop()
-        await asyncio.shield(agent.life)
+        if not await orphans.bury_if_free(registry.get(self._gate.home, name)):
+            agent = self._agent(name, "stop")
+            agent.begin_stop()
+            await asyncio.shield(agent.life)
         return await self._status(name)
 
     async def status(self, name: str) -> AgentStatus:
@@ -169,10 +182,10 @@ class Engine:
         agent = self._agents.get(registered.name)
         if agent and not agent.life.done():
             return agent
-        state = registered.record().state
-        if state not in lifecycle.AT_REST:
+        record = registered.record()
+        if record.state not in lifecycle.AT_REST:
             raise WrongStateError(f"Cannot {wish} {name}: another engine is running it.")
-        raise lifecycle.wrong_state(name, state, wish)
+        raise lifecycle.wrong_state(name, record.state, wish, record.reason)
 
     def _plan(
         self,
@@ -184,6 +197,9 @@ class Engine:
     ) -> Plan:
         self._check_open()
         variables = dict(os.environ if environment is None else environment)
+        _check_passable([*command, str(cwd), *variables, *variables.values()])
+        if any("=" in variable for variable in variables):
+            raise InvalidError("The name of an environment variable cannot hold an equals sign.")
         return Plan(
             self._gate.home, Launch(command, name, settings or {}, variables, os.path.abspath(cwd or "."))
         )
@@ -191,6 +207,15 @@ class Engine:
     def _check_open(self) -> None:
         if self._closed:
             raise WrongStateError("The engine is closing.")
+
+
+def _check_passable(texts: Sequence[str]) -> None:
+    with suppress(UnicodeEncodeError):
+        if not any(b"\0" in os.fsencode(text) for text in texts):
+            return
+    raise InvalidError(
+        "The command, its folder or a variable holds a character that no program can be given."
+    )
 
 
 @asynccontextmanager

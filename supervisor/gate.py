@@ -5,7 +5,7 @@ import logging
 import os
 import secrets
 import socket
-from collections.abc import AsyncIterator, Callable
+from collections.abc import AsyncIterator, Callable, Mapping
 from contextlib import AsyncExitStack, asynccontextmanager
 from typing import Protocol, TypeVar
 
@@ -14,7 +14,6 @@ from sqlalchemy import Connection
 from ledger.admission import Refusal
 from ledger.budgets import Account, Standing
 from ledger.database import Database
-from ledger.errors import TallygateError
 from ledger.orders import Event, Owner
 from ledger.stored_budgets import standings
 from ledger.writer import Writer
@@ -22,7 +21,6 @@ from meter.instruments import Instruments
 from meter.prices import Prices
 from meter.proxy import Proxy
 from supervisor import processes, wording
-from supervisor import secrets as stored_secrets
 from supervisor.home import Home
 from supervisor.rate_file import read_rates
 from supervisor.toml_files import Watched
@@ -47,8 +45,10 @@ class Gate:
         # Where agents on this machine reach the proxy.
         self.url = url
         self.listeners: dict[str, Listener] = {}
+        # By run: its caller's variables, in which a webhook's secret is looked for first.
+        self.environments: dict[str, Mapping[str, str]] = {}
         self.instruments = Instruments()
-        self.webhooks = Webhooks()
+        self.webhooks = Webhooks(home.secrets)
         owner = Owner(secrets.token_hex(8), processes.machine(), processes.identity(), processes.is_alive)
         self.writer = Writer(database, owner, self._refused, self._happened, self.instruments.commit.observe)
         self.proxy = Proxy(self.writer, prices, self.instruments)
@@ -98,11 +98,4 @@ class Gate:
             listener.note(text, quiet=event.kind == "breach" and budget.blocks)
         else:
             log.warning("%s", text)
-        if url := budget.webhook:
-            try:
-                if name := stored_secrets.reference_in(url):
-                    url = stored_secrets.resolve(name, os.environ, self.home.secrets)
-            except TallygateError as error:
-                log.warning("The webhook was not called. %s", error)
-            else:
-                self.webhooks.post(url, wording.event_json(event))
+        self.webhooks.announce(event, {**os.environ, **self.environments.get(event.run, {})})

@@ -1,5 +1,7 @@
 """Issue and revoke keys for clients that Tallygate does not start."""
 
+from collections.abc import Mapping
+
 from ledger.books import locked
 from ledger.budgets import Account, labels_text
 from ledger.errors import InvalidError, NotFoundError, WrongStateError
@@ -23,6 +25,14 @@ def issue(home: Home, name: str) -> tuple[str, str]:
     account = Account(new_run_id(), agent.name, provider, labels_text(agent.labels()))
     with home.database() as database, locked(database) as books:
         return account.run, create_key(books, account)
+
+
+def client_variables(home: Home, name: str, url: str, key: str) -> Mapping[str, str]:
+    """What points the SDKs of the agent's upstream at the host that serves `url`."""
+    upstream = registry.get(home, name).settings().get("metering.upstream_base_url", "").strip().rstrip("/")
+    return providers.routing_variables(
+        upstream, url, key, None if providers.provider_at(upstream) else "openai"
+    )
 
 
 def revoke(home: Home, wanted: str) -> Key:

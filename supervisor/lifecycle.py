@@ -46,14 +46,15 @@ def after(agent: str, state: State, event: Event) -> State:
     return TRANSITIONS[state][event]
 
 
-def wrong_state(agent: str, state: State, wish: str) -> WrongStateError:
+def wrong_state(agent: str, state: State, wish: str, reason: str | None = None) -> WrongStateError:
     verb = _WAY_OUT.get(state)
     advice = (
         f" To {verb} it, run: tallygate agent {verb} {agent}"
         if verb and wish not in ("stop", "pause")
         else ""
     )
-    return WrongStateError(f"Cannot {wish} {agent}: its state is {state}.{advice}")
+    why = f" ({reason.removesuffix('.')})" if reason else ""
+    return WrongStateError(f"Cannot {wish} {agent}: its state is {state}{why}.{advice}")
 
 
 def backoff_s(first_ms: int, restarts: int) -> float:

@@ -79,7 +79,7 @@ def update(home: Home, url: str | None) -> int:
         if len(data) > MAX_DOWNLOAD_BYTES:
             raise ValueError(f"it is larger than {MAX_DOWNLOAD_BYTES // 2**20} MiB")
         snapshot = price_data.parse_download(data)
-    except (OSError, ValueError, http.client.HTTPException) as error:
+    except (OSError, ValueError, RecursionError, http.client.HTTPException) as error:
         cause = str(getattr(error, "reason", error)).partition("\n")[0]
         raise TallygateError(f"The price data could not be updated, and is unchanged: {cause}") from None
     write_whole(price_data.download_path(home.root), data)

@@ -1,6 +1,7 @@
 """The rates that a user has stored for single models."""
 
 from dataclasses import asdict, fields
+from decimal import Decimal
 from pathlib import Path
 
 from ledger.errors import InvalidError
@@ -12,21 +13,18 @@ _KINDS = [field.name for field in fields(OwnRates)]
 
 def read_rates(path: Path) -> dict[str, OwnRates]:
     """By lower-case model name."""
-    models: dict[str, dict[str, str]] = {}
-    for key, text in toml_files.read_values(path).items():
-        model, _, kind = key.strip().lower().rpartition(".")
+    models: dict[str, dict[str, Decimal]] = {}
+    for key, text in toml_files.read_values(path, _spelt).items():
+        model, _, kind = key.rpartition(".")
         if not model or kind not in _KINDS:
             raise InvalidError(
                 f"{path}: {key!r} must be a model's name, a dot, and one of {', '.join(_KINDS)}."
             )
-        models.setdefault(model, {})[kind] = text
-    try:
-        return {
-            model: OwnRates(**{k: values.rate(t) for k, t in texts.items()})
-            for model, texts in models.items()
-        }
-    except InvalidError as error:
-        raise InvalidError(f"{path}: {error}") from None
+        try:
+            models.setdefault(model, {})[kind] = values.rate(text)
+        except InvalidError as error:
+            raise InvalidError(f"{path}: {key}: {error}") from None
+    return {model: OwnRates(**rates) for model, rates in models.items()}
 
 
 def write_rates(path: Path, model: str, rates: OwnRates) -> bool:
@@ -35,4 +33,9 @@ def write_rates(path: Path, model: str, rates: OwnRates) -> bool:
         f"{model.lower()}.{kind}": None if rate is None else f"{rate:f}"
         for kind, rate in asdict(rates).items()
     }
-    return toml_files.write_values(path, changes, str.lower)
+    return toml_files.write_values(path, changes, _spelt)
+
+
+def _spelt(key: str) -> str:
+    model, dot, kind = key.lower().rpartition(".")
+    return model.strip() + dot + kind.strip().replace("-", "_")

@@ -3,7 +3,8 @@
 import json
 import os
 import shutil
-from contextlib import suppress
+from collections.abc import Callable
+from contextlib import nullcontext, suppress
 from dataclasses import asdict, dataclass, fields, replace
 from pathlib import Path
 
@@ -28,6 +29,10 @@ class Record:
     machine: str | None = None
     owner: str | None = None
     process: str | None = None
+
+    @property
+    def owner_pid(self) -> int | None:
+        return int(self.owner.partition(" ")[0]) if self.owner else None
 
     @property
     def orphaned(self) -> bool:
@@ -62,7 +67,7 @@ class Registered:
         return {settings.spelt(key): text for key, text in toml_files.read_values(self.settings_file).items()}
 
     def settings(self) -> dict[str, str]:
-        given = self.saved_settings()
+        given = toml_files.read_values(self.settings_file, settings.spelt)
         try:
             return settings.checked(given)
         except InvalidError as error:
@@ -77,12 +82,17 @@ class Registered:
             saved = json.loads((self.folder / "state.json").read_bytes())
         except FileNotFoundError:
             return Record()
+        except ValueError:
+            return Record("failed", "its state.json is damaged")
         return Record(**{field.name: saved[field.name] for field in fields(Record) if field.name in saved})
 
     def record(self) -> Record:
         """Its state as it really is, even if the engine that ran it has died."""
         record = self.saved_record()
-        return replace(record, state="failed", reason=HOST_DIED) if record.orphaned else record
+        # Its engine may have saved a last state and left since the first look.
+        if record.orphaned and (record := self.saved_record()).orphaned:
+            return replace(record, state="failed", reason=HOST_DIED)
+        return record
 
     def save(self, record: Record) -> None:
         write_whole(self.folder / "state.json", json.dumps(asdict(record)).encode())
@@ -118,15 +128,18 @@ def register(home: Home, name: str) -> Registered:
     return agent
 
 
-def remove(agent: Registered, purge: bool = False) -> bool:
-    """Gives whether its home was kept.
+def remove(agent: Registered, purge: bool, first: Callable[[], None]) -> bool:
+    """Gives whether its home was kept. That holds its work, so it goes only if empty, or with `purge`.
 
-    That holds the agent's work, so it goes only if empty, or with `purge`.
+    `first` is called once the agent is known to be at rest. If it fails, nothing is removed.
     """
     lock = try_lock(agent.lock)
-    if lock is None or agent.saved_record().state not in AT_REST:
-        raise WrongStateError(f"{agent.name} is not stopped. First run: tallygate agent stop {agent.name}")
-    with lock:
+    with lock or nullcontext():
+        if lock is None or agent.saved_record().state not in AT_REST:
+            raise WrongStateError(
+                f"{agent.name} is not stopped. First run: tallygate agent stop {agent.name}"
+            )
+        first()
         for path in agent.folder.iterdir():
             if path != agent.home or purge:
                 shutil.rmtree(path) if path.is_dir() and not path.is_symlink() else path.unlink()

@@ -2,6 +2,7 @@
 
 import json
 import re
+import shlex
 from collections.abc import Iterable, Mapping
 from pathlib import Path
 
@@ -27,18 +28,18 @@ def reference_in(value: str) -> str | None:
 
 def stored(path: Path) -> dict[str, str]:
     if path.exists() and path.stat().st_mode & 0o077:
-        raise InvalidError(f"Other users can read {path}. Run: chmod 600 '{path}'")
-    return toml_files.read_values(path)
+        raise InvalidError(f"Other users can read {path}. Run: chmod 600 {shlex.quote(str(path))}")
+    return toml_files.read_values(path, str.strip)
 
 
 def store(path: Path, name: str, value: str) -> None:
     if not value.strip():
         raise InvalidError("The secret is empty. Type it at the prompt, or pipe it in.")
-    toml_files.write_values(path, {checked_name(name): value.strip()})
+    toml_files.write_values(path, {checked_name(name): value.strip()}, str.strip)
 
 
 def remove(path: Path, name: str) -> None:
-    if not toml_files.write_values(path, {checked_name(name): None}):
+    if not toml_files.write_values(path, {checked_name(name): None}, str.strip):
         raise NotFoundError(f"There is no secret {name}. List them with: tallygate secret list")
 
 

@@ -26,8 +26,8 @@ def _preset(text: str) -> str:
 
 
 def _variable(text: str) -> str:
-    if "\0" in text:
-        raise InvalidError("The value holds a NUL character.")
+    if re.search("[\0\ud800-\udc7f\udd00-\udfff]", text):
+        raise InvalidError("The value holds a character that no program can be given, such as NUL.")
     return text
 
 
@@ -40,7 +40,9 @@ def _key(text: str) -> str:
 _PER_MILLION = "Dollars per million"
 SETTINGS: dict[str, Setting] = {
     "acp.command": Setting(values.line, None, "The agent's program."),
-    "acp.args": Setting(values.words, "", "Its arguments, quoted as in a shell."),
+    "acp.args": Setting(
+        lambda text: list(map(_variable, values.words(text))), "", "Its arguments, quoted as in a shell."
+    ),
     "acp.cwd": Setting(
         values.path, None, "Its folder. Default: the caller's; for a registered agent, its home."
     ),
@@ -162,6 +164,8 @@ def checked(given: Mapping[str, str]) -> dict[str, str]:
     settings = {spelt(key): text for key, text in given.items()}
     for key, text in settings.items():
         setting_for(key)
+        if not isinstance(text, str):
+            raise InvalidError(f"{key}: give the value as text, as on the command line.")
         if secrets.reference_in(text) is None:
             parsed(key, text)
         elif key.startswith("labels."):

@@ -14,17 +14,16 @@ MAX_FILE_BYTES = 2**20
 _T = TypeVar("_T")
 
 
-def read_values(path: Path) -> dict[str, str]:
-    """A missing file has none. `a.b = 1`, `"a.b" = "1"` and `b = 1` under `[a]` are the same."""
-    try:
-        pairs = list(_flattened(tomllib.loads(_text(path), parse_float=str)))
-    except (tomllib.TOMLDecodeError, RecursionError) as error:
-        raise InvalidError(f'{path} is not valid TOML: {error}. Each line reads: key = "value"') from None
+def read_values(path: Path, same: Callable[[str], str] = str) -> dict[str, str]:
+    """A missing file has none. `a.b = 1`, `"a.b" = "1"` and `b = 1` under `[a]` are the same.
+
+    `same` gives a key's usual spelling.
+    """
     values: dict[str, str] = {}
-    for key, value in pairs:
-        if key in values:
-            raise InvalidError(f"{path} sets {key} twice.")
-        values[key] = value
+    for key, value in _flattened(_document(path)):
+        if same(key) in values:
+            raise InvalidError(f"{path} sets {same(key)} twice. Remove one of the lines.")
+        values[same(key)] = value
     return values
 
 
@@ -36,7 +35,7 @@ def write_values(path: Path, changes: Mapping[str, str | None], same: Callable[[
     import tomlkit
 
     with editing(path):
-        read_values(path)
+        _document(path)
         document = tomlkit.parse(_text(path))
         found = False
         for key, value in changes.items():
@@ -73,6 +72,16 @@ class Watched(Generic[_T]):
             except (TallygateError, OSError) as error:
                 self._warn(f"{error} What it said before still applies.")
         return self._value
+
+
+def _document(path: Path) -> dict[str, Any]:
+    try:
+        return tomllib.loads(_text(path), parse_float=str)
+    except (tomllib.TOMLDecodeError, RecursionError) as error:
+        raise InvalidError(
+            f'{path} is not valid TOML: {error}. Write each line as "key" = "value", with straight quotes '
+            "around both."
+        ) from None
 
 
 def _text(path: Path) -> str:

@@ -2,10 +2,16 @@
 
 import asyncio
 import logging
-import secrets
+from collections.abc import Mapping
+from pathlib import Path
+from secrets import token_hex
 from typing import Any
 
 import aiohttp
+
+from ledger.errors import TallygateError
+from ledger.orders import Event
+from supervisor import secrets, values, wording
 
 MAX_PENDING = 1_000
 RETRY_WAITS_S = (0.5, 1, 2, 4, 15, 60, 300)
@@ -16,15 +22,30 @@ log = logging.getLogger("tallygate")
 
 
 class Webhooks:
-    def __init__(self) -> None:
+    def __init__(self, secrets_file: Path) -> None:
+        self._secrets_file = secrets_file
         self._deliveries: set[asyncio.Task[None]] = set()
 
-    def post(self, url: str, event: dict[str, Any]) -> None:
-        if len(self._deliveries) >= MAX_PENDING:
-            log.warning("Too many webhook deliveries are pending. This one is dropped: %s", event["text"])
+    @property
+    def pending(self) -> int:
+        return len(self._deliveries)
+
+    def announce(self, event: Event, environment: Mapping[str, str]) -> None:
+        """Post the event to its budget's webhook, if that has one."""
+        url, document = event.standing.budget.webhook, wording.event_json(event)
+        if not url:
+            return
+        try:
+            if name := secrets.reference_in(url):
+                url = values.url(secrets.resolve(name, environment, self._secrets_file))
+        except (TallygateError, OSError) as error:
+            log.warning("The webhook was not called. %s", error)
+            return
+        if self.pending >= MAX_PENDING:
+            log.warning("Too many webhook deliveries are pending. This one is dropped: %s", document["text"])
             return
         # The id stays the same across retries, so that the receiver can tell a repeat.
-        delivery = asyncio.create_task(self._deliver(url, {"id": secrets.token_hex(8), **event}))
+        delivery = asyncio.create_task(self._deliver(url, {"id": token_hex(8), **document}))
         self._deliveries.add(delivery)
         delivery.add_done_callback(self._deliveries.discard)
 

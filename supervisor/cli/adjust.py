@@ -4,9 +4,9 @@ import click
 
 from ledger.money import dollars_text
 from ledger.usage import Charge
-from supervisor import corrections, values
+from supervisor import corrections, values, wording
 from supervisor.cli.inputs import parse_option
-from supervisor.cli.output import UNKNOWN, say
+from supervisor.cli.output import UNKNOWN, note, say
 from supervisor.home import Home
 
 
@@ -34,10 +34,13 @@ def command(call: str, reason: str, cost: str | None, **given: str | None) -> No
         if text is not None
     }
     cost_nanos = None if cost is None else parse_option("--cost", values.nanos, cost)
-    old, new = corrections.adjust(Home.open(), call, counts, cost_nanos, reason)
+    old, new, events = corrections.adjust(Home.open(), call, counts, cost_nanos, reason)
     say(f"Was: {_text(old)}\nNow: {_text(new)}")
+    for event in events:
+        note(wording.event_text(event))
 
 
 def _text(charge: Charge) -> str:
     cost = dollars_text(charge.cost_nanos or 0) if charge.priced_by or charge.basis == "none" else UNKNOWN
-    return f"{charge.usage.input_tokens:,} tokens in, {charge.usage.output_tokens:,} out, {cost} ({charge.basis})"
+    usage = charge.usage
+    return f"{usage.input_tokens:,} tokens in, {usage.output_tokens:,} out, {cost} ({charge.basis})"

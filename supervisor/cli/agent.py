@@ -8,13 +8,14 @@ from urllib.parse import quote
 
 import click
 
-from ledger.errors import TallygateError
+from ledger.errors import TallygateError, WrongStateError
 from supervisor import lifecycle, registry
 from supervisor.cli import agent_config, agent_views
 from supervisor.cli.endings import show_result
 from supervisor.cli.inputs import read_prompt
 from supervisor.cli.output import note, say
 from supervisor.home import Home
+from supervisor.host.address import read_address
 from supervisor.host.client import Client
 
 
@@ -63,8 +64,7 @@ def remove(name: str, purge: bool) -> None:
     home = Home.open()
     agent = registry.get(home, name)
     _bury_if_orphaned(agent)
-    kept = registry.remove(agent, purge)
-    revoke_all(home, agent.name)
+    kept = registry.remove(agent, purge, lambda: revoke_all(home, agent.name))
     note(f"Removed {agent.name}." + (f" Its home is not empty, and is kept: {agent.home}" if kept else ""))
 
 
@@ -139,8 +139,10 @@ def send(name: str, text: str, wait: bool, as_json: bool) -> int:
     """Send a prompt. With - for TEXT, it is read from stdin."""
     client, agent = _host_of(name, "prompt")
     body, last = {"prompt": read_prompt(text), "wait": wait or as_json}, "\n"
+    sent = False
     try:
         for line in client.stream("POST", _path(agent, "prompts"), body, starts=False):
+            sent = True
             if not body["wait"]:
                 note(f"Sent. To watch, run: tallygate agent logs {agent.name} --follow")
                 return 0
@@ -151,8 +153,13 @@ def send(name: str, text: str, wait: bool, as_json: bool) -> int:
                 say("", end="" if last.endswith("\n") else "\n")
                 return show_result(line["result"], as_json, streamed=True)
     except KeyboardInterrupt:
-        note("\nCancelling the turn.")
-        client.call("POST", _path(agent, "cancel"), starts=False)
+        # Until the prompt is taken, any turn is somebody else's.
+        if sent:
+            note("\nCancelling the turn.")
+            try:
+                client.call("POST", _path(agent, "cancel"), starts=False)
+            except TallygateError as error:
+                note(str(error))
         raise
     raise TallygateError("The host went away before the turn ended.")
 
@@ -164,14 +171,19 @@ def _path(agent: registry.Registered, verb: str) -> str:
 def _host_of(name: str, wish: str) -> tuple[Client, registry.Registered]:
     home = Home.open()
     agent = registry.get(home, name)
-    if (state := agent.record().state) in lifecycle.AT_REST:
-        raise lifecycle.wrong_state(agent.name, state, wish)
-    return Client(home), agent
+    record, client = agent.record(), Client(home)
+    if record.state in lifecycle.AT_REST:
+        raise lifecycle.wrong_state(agent.name, record.state, wish, record.reason)
+    if (address := read_address(home)) is None or address.pid != record.owner_pid:
+        raise WrongStateError(
+            f"Cannot {wish} {agent.name}: process {record.owner_pid} runs it, and is not a host."
+        )
+    return client, agent
 
 
 def _ask(name: str, verb: str, wish: str) -> dict[str, Any]:
     client, agent = _host_of(name, wish)
-    return client.call("POST", _path(agent, verb))
+    return client.call("POST", _path(agent, verb), starts=False)
 
 
 def _bury_if_orphaned(agent: registry.Registered) -> bool:

@@ -14,4 +14,4 @@ def command(file: str) -> None:
     target = values.path(file)
     with Home.open().database() as database:
         database.backup(target)
-    note(f"Copied the ledger to {target}")
+    note(f"Copied the ledger at {database} to {target}")

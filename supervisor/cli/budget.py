@@ -68,13 +68,19 @@ def set_budget(
 ) -> None:
     """Set or change a budget. AMOUNT is like '$50' or '2M tokens'. Options left out stay as they were."""
     unit, limit = values.amount(amount)
-    terms = {
-        "budget.breach_action": action,
-        "budget.timezone": tz,
-        "budget.thresholds": thresholds,
-        "budget.webhook": webhook,
-    }
-    given = {key: text for key, text in terms.items() if text is not None}
+    given = {}
+    for option, key, text in (
+        ("--action", "budget.breach_action", action),
+        ("--tz", "budget.timezone", tz),
+        ("--thresholds", "budget.thresholds", thresholds),
+        ("--webhook", "budget.webhook", webhook),
+    ):
+        if text is not None:
+            try:
+                budgeting.terms_in({key: text})
+            except InvalidError as error:
+                raise InvalidError(str(error).replace(key, option, 1)) from None
+            given[key] = text
     standing = budgeting.store(
         Home.open(), scope, unit, parse_option("--window", values.one_of(WINDOWS), window), limit, given
     )

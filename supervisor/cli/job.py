@@ -12,7 +12,7 @@ from supervisor.cli.output import UNKNOWN, note, say_json
 from supervisor.cli.tables import say_table
 from supervisor.home import Home
 from supervisor.host.client import Client
-from supervisor.host.job_files import read_job, read_jobs
+from supervisor.host.job_files import read_job, read_jobs, saved_job
 
 POLL_S = 0.1
 
@@ -65,8 +65,15 @@ def wait(job: str, timeout: str | None, as_json: bool) -> int:
 def cancel(job: str) -> None:
     """End a job, and wait until its agent is gone."""
     home = Home.open()
-    found = read_job(home, job.strip())
+    found = saved_job(home, job.strip())
     if found.result is not None:
         raise WrongStateError(f"Job {found.id} has ended. For its result, run: tallygate job wait {found.id}")
-    Client(home).call("POST", f"/v1/jobs/{found.id}/cancel")
+    if found.orphaned:
+        import asyncio
+
+        from supervisor.host.jobs import bury_job
+
+        asyncio.run(bury_job(home, found))
+    else:
+        Client(home).call("POST", f"/v1/jobs/{found.id}/cancel", starts=False)
     note(f"Job {found.id} is cancelled.")

@@ -31,7 +31,8 @@ def create(name: str, as_json: bool) -> None:
     if as_json:
         say_json({"id": key_id, "agent": name.strip(), "base_url": url, "key": key})
     else:
-        say(f"OPENAI_BASE_URL={url}\nOPENAI_API_KEY={key}")
+        for variable, value in issued_keys.client_variables(home, name, url, key).items():
+            say(f"{variable}={value}")
     note(f"The key is shown only this once. To revoke it, run: tallygate key revoke {key_id}")
     if not serving:
         note("No host is serving yet. Run: tallygate serve")

@@ -24,7 +24,7 @@ def read_address(home: Home) -> Address | None:
     """A host that was killed leaves its address behind."""
     try:
         saved = json.loads((home.root / "host.json").read_bytes())
-    except FileNotFoundError:
+    except (FileNotFoundError, ValueError):
         return None
     return Address(saved["pid"], saved["socket"], saved["url"], saved["background"])
 

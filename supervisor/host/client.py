@@ -8,6 +8,8 @@ import subprocess
 import sys
 import time
 from collections.abc import Iterator, Mapping
+from contextlib import suppress
+from pathlib import Path
 from typing import Any
 
 from ledger.errors import TallygateError, TimedOutError, WrongStateError
@@ -28,92 +30,114 @@ class Client:
     def host(self) -> dict[str, Any] | None:
         """What the host says of itself; None if none is serving. Asking keeps an idle one from leaving."""
         try:
-            return next(self._exchange("GET", "/v1/host", None, GREETING_WAIT_S))
-        except _NoHostError:
+            (answer,) = self._exchange("GET", "/v1/host", None, GREETING_WAIT_S)
+        except HostGoneError:
             return None
+        return answer
 
     def call(
         self, method: str, path: str, body: Mapping[str, Any] | None = None, starts: bool = True
     ) -> dict[str, Any]:
-        return next(self.stream(method, path, body, starts))
+        (answer,) = self.stream(method, path, body, starts)
+        return answer
 
     def stream(
         self, method: str, path: str, body: Mapping[str, Any] | None = None, starts: bool = True
     ) -> Iterator[dict[str, Any]]:
         """Each line of the answer."""
-        if starts:
-            self._ensure_host()
-        return self._exchange(method, path, body, None)
+        deadline = time.monotonic() + START_WAIT_S
+        while True:
+            if starts:
+                self._ensure_host(deadline)
+            try:
+                yield from self._exchange(method, path, body, None)
+                return
+            except _UndeliveredError:
+                # The host left just as the request came, so the next one can have it.
+                if not starts or time.monotonic() > deadline:
+                    raise
 
     def _exchange(
         self, method: str, path: str, body: Mapping[str, Any] | None, wait_s: float | None
     ) -> Iterator[dict[str, Any]]:
         address = read_address(self._home)
         if address is None:
-            raise _NoHostError
+            raise _UndeliveredError
         connection = http.client.HTTPConnection("localhost")
         connection.sock = socket.socket(socket.AF_UNIX)
+        failure: type[HostGoneError] = _UndeliveredError
         try:
+            # A dead host's socket may have been in /tmp, where anyone can make another of that name.
+            if os.stat(address.socket).st_uid != os.geteuid():
+                raise _UndeliveredError
             connection.sock.settimeout(wait_s)
             connection.sock.connect(address.socket)
             headers = {"Content-Type": "application/json", LEDGER_HEADER: ledger_mark(self._home)}
             connection.request(method, path, None if body is None else json.dumps(body).encode(), headers)
+            failure = HostGoneError
             response = connection.getresponse()
             if response.status == 503:
-                raise _NoHostError
+                raise _UndeliveredError
             if response.status >= 400:
                 error = json.load(response)["error"]
                 raise _ERRORS[error["exit_code"]](error["message"])
+            yield json.loads(response.readline())
             yield from map(json.loads, response)
         except TimeoutError:
             raise TimedOutError(f"The host (process {address.pid}) does not answer.") from None
         except (OSError, http.client.HTTPException, ValueError):
-            raise _NoHostError from None
+            raise failure from None
         finally:
             connection.close()
 
-    def _ensure_host(self) -> None:
-        """Several commands may start one at once.
-
-        All but one of the hosts then find the lock taken, and exit.
-        """
-        deadline, log = time.monotonic() + START_WAIT_S, self._home.root / "host.log"
+    def _ensure_host(self, deadline: float) -> None:
+        """Several commands may start one at once. All but one of those find the lock taken, and exit."""
+        log = self._home.root / "host.log"
         started: subprocess.Popen[bytes] | None = None
-        while self.host() is None:
+        while True:
+            code = started.poll() if started else None
+            if self.host() is not None:
+                return
             if time.monotonic() > deadline:
                 raise TimedOutError(f"The host did not start. Its log is {log}")
-            if started is None or (started.poll() in (0, WrongStateError.exit_code) and self.host() is None):
-                # A ledger that cannot be opened is better reported here than through the host's log.
-                if started:
-                    self._home.database().close()
-                if version_of(log)[2] > MAX_HOST_LOG_BYTES:
-                    log.replace(log.with_suffix(".log.1"))
-                with open_private(log) as output:
-                    started = subprocess.Popen(
-                        [
-                            sys.executable,
-                            "-P",
-                            "-m",
-                            "supervisor",
-                            "serve",
-                            "--background",
-                            "--listen",
-                            "127.0.0.1:0",
-                        ],
-                        env={**os.environ, "TALLYGATE_HOME": str(self._home.root)},
-                        stdin=subprocess.DEVNULL,
-                        stdout=output,
-                        stderr=output,
-                        start_new_session=True,
-                    )
-            elif started.returncode not in (None, 0, WrongStateError.exit_code):
-                last_words = (
-                    log.read_text(errors="replace").strip().rpartition("\n")[2].removeprefix("Error: ")
-                )
-                raise TallygateError(f"The host could not start: {last_words}")
+            if code not in (None, 0, WrongStateError.exit_code):
+                said = log.read_text(errors="replace").strip().rpartition("\n")[2].removeprefix("Error: ")
+                raise _ERRORS.get(code or 1, TallygateError)(f"The host could not start: {said}")
+            if code is not None:
+                # A ledger from a newer release also makes a host exit so, and is better reported here.
+                self._home.database().close()
+            if started is None or code is not None:
+                started = self._start_host(log)
             time.sleep(POLL_S)
 
+    def _start_host(self, log: Path) -> "subprocess.Popen[bytes]":
+        if version_of(log)[2] > MAX_HOST_LOG_BYTES:
+            with suppress(FileNotFoundError):
+                log.replace(log.with_suffix(".log.1"))
+        with open_private(log) as output:
+            return subprocess.Popen(
+                [
+                    sys.executable,
+                    "-P",
+                    "-m",
+                    "supervisor",
+                    "serve",
+                    "--background",
+                    "--listen",
+                    "127.0.0.1:0",
+                ],
+                env={**os.environ, "TALLYGATE_HOME": str(self._home.root)},
+                stdin=subprocess.DEVNULL,
+                stdout=output,
+                stderr=output,
+                start_new_session=True,
+            )
 
-class _NoHostError(TallygateError):
+
+class HostGoneError(TallygateError):
     def __init__(self) -> None:
         super().__init__("The host went away. See how things stand with: tallygate agent list")
+
+
+class _UndeliveredError(HostGoneError):
+    """No host acted on the request."""

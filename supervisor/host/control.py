@@ -2,8 +2,10 @@
 
 import asyncio
 import json
+import logging
 import os
 import time
+import traceback
 from collections.abc import Awaitable, Callable
 from contextlib import suppress
 from typing import Any, TypeVar
@@ -27,7 +29,16 @@ MAX_REQUEST_BYTES = 128 * 2**20
 _STATUSES = {2: 400, 3: 404, 4: 409, 6: 504, 7: 402}
 
 _T = TypeVar("_T")
+_EXPECTED = {
+    bool: "true or false",
+    str: "a string",
+    float: "a number",
+    list: "a list of strings",
+    dict: "an object of strings",
+}
 _Handler = Callable[[web.Request], Awaitable[web.StreamResponse]]
+
+log = logging.getLogger("tallygate")
 
 
 class Control:
@@ -85,6 +96,10 @@ class Control:
             return _failure(kind(f"{error.reason}: {request.method} {request.path}"), error.status)
         except (OSError, DBAPIError) as error:
             return _failure(TallygateError(cause_of(error)))
+        except Exception as error:
+            # The message may quote the request, so only the kind of fault and its place are logged.
+            log.error("%s in\n%s", type(error).__name__, "".join(traceback.format_tb(error.__traceback__)))
+            return _failure(TallygateError(f"The host failed ({type(error).__name__}). Its log says where."))
         finally:
             self.open_requests -= 1
             self.last_request = time.monotonic()
@@ -114,9 +129,8 @@ class Control:
             )
             raise WrongStateError(
                 f"A background host (process {address.pid}) is busy with {work or 'a request'}. Stop its "
-                "agents "
-                "(tallygate agent stop NAME), let its jobs end (tallygate job list), and run `tallygate "
-                "serve` again."
+                "agents (tallygate agent stop NAME), let its jobs end (tallygate job list), and run "
+                "`tallygate serve` again."
             )
         self._leave.set()
         return _answer({"leaving": True})
@@ -134,7 +148,7 @@ class Control:
         return _answer(await self._status(request.match_info["name"]))
 
     async def _start(self, request: web.Request) -> web.Response:
-        name, body = request.match_info["name"], await _body(request)
+        name, body = request.match_info["name"], await _body(request, "new_session", "environment")
         started = await self._engine.start(
             name,
             new_session=_field(body, "new_session", bool) or False,
@@ -153,7 +167,7 @@ class Control:
         return _answer({"cancelled": await self._engine.cancel(request.match_info["name"])})
 
     async def _prompt(self, request: web.Request) -> web.StreamResponse:
-        body = await _body(request)
+        body = await _body(request, "prompt", "wait")
         text, waits = _field(body, "prompt", str) or "", _field(body, "wait", bool)
         turn = await self._engine.send(request.match_info["name"], text)
         if not waits:
@@ -177,7 +191,9 @@ class Control:
         return _answer(read_job(self._gate.home, request.match_info["id"]).as_json())
 
     async def _start_job(self, request: web.Request) -> web.Response:
-        body = await _body(request)
+        body = await _body(
+            request, "prompt", "command", "name", "settings", "timeout_s", "environment", "cwd"
+        )
         environment = _field(body, "environment", dict)
         launch = Launch(
             _field(body, "command", list) or (),
@@ -196,13 +212,15 @@ class Control:
         return _answer(await self._jobs.cancel(request.match_info["id"]))
 
 
-async def _body(request: web.Request) -> dict[str, Any]:
+async def _body(request: web.Request, *known: str) -> dict[str, Any]:
     try:
         body = json.loads(await request.read() or b"{}", parse_int=float)
     except (ValueError, RecursionError):
         body = None
     if not isinstance(body, dict):
         raise InvalidError("The body must be a JSON object.")
+    if unknown := sorted(body.keys() - known):
+        raise InvalidError(f"There is no field {unknown[0][:80]!r}. The fields are: {', '.join(known)}.")
     return body
 
 
@@ -211,15 +229,8 @@ def _field(body: dict[str, Any], name: str, kind: type[_T]) -> _T | None:
     if value is None:
         return None
     texts = [*value, *value.values()] if isinstance(value, dict) else value if isinstance(value, list) else ()
-    if not isinstance(value, kind) or not all(isinstance(text, str) and "\0" not in text for text in texts):
-        expected = {
-            bool: "true or false",
-            str: "a string",
-            float: "a number",
-            list: "a list of strings",
-            dict: "an object of strings",
-        }
-        raise InvalidError(f"`{name}` must be {expected[kind]}.")
+    if not isinstance(value, kind) or not all(isinstance(text, str) for text in texts):
+        raise InvalidError(f"`{name}` must be {_EXPECTED[kind]}.")
     return value
 
 

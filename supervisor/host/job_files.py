@@ -2,6 +2,8 @@
 
 import json
 import re
+from collections.abc import Callable
+from contextlib import suppress
 from dataclasses import asdict, dataclass, fields, replace
 from typing import Any
 
@@ -55,11 +57,11 @@ def save_job(home: Home, job: Job) -> None:
 
 
 def saved_job(home: Home, job_id: str) -> Job:
-    path = home.root / "jobs" / f"{job_id}.json"
-    if not re.fullmatch(r"[\w-]{1,64}", job_id) or not path.exists():
-        raise NotFoundError(f"There is no job {job_id[:80]!r}. List them with: tallygate job list")
-    saved = json.loads(path.read_bytes())
-    return Job(**{field.name: saved[field.name] for field in fields(Job)})
+    if re.fullmatch(r"[\w-]{1,64}", job_id, re.ASCII):
+        with suppress(FileNotFoundError, ValueError):
+            saved = json.loads((home.root / "jobs" / f"{job_id}.json").read_bytes())
+            return Job(**{field.name: saved[field.name] for field in fields(Job)})
+    raise NotFoundError(f"There is no job {job_id[:80]!r}. List them with: tallygate job list")
 
 
 def read_job(home: Home, job_id: str) -> Job:
@@ -71,9 +73,10 @@ def read_job(home: Home, job_id: str) -> Job:
     return job
 
 
-def job_ids(home: Home) -> list[str]:
-    return [path.stem for path in home.root.glob("jobs/*.json")]
-
-
-def read_jobs(home: Home) -> list[Job]:
-    return sorted((read_job(home, job_id) for job_id in job_ids(home)), key=lambda job: job.started_at)
+def read_jobs(home: Home, read: Callable[[Home, str], Job] = read_job) -> list[Job]:
+    jobs = []
+    for path in home.root.glob("jobs/*.json"):
+        # A host may be deleting the oldest.
+        with suppress(NotFoundError):
+            jobs.append(read(home, path.stem))
+    return sorted(jobs, key=lambda job: job.started_at)

@@ -14,13 +14,19 @@ from ledger.windows import timestamp_text
 from supervisor import orphans, processes
 from supervisor.engine import Engine
 from supervisor.home import Home
-from supervisor.host.job_files import Job, job_ids, read_job, save_job, saved_job
+from supervisor.host.job_files import Job, read_job, read_jobs, save_job, saved_job
 from supervisor.launch import Launch
 from supervisor.plan import name_of
 from supervisor.results import result_json
 from supervisor.waiting import first_of
 
 log = logging.getLogger("tallygate")
+
+
+async def bury_job(home: Home, job: Job) -> None:
+    """End what a killed host left of a job, and keep its failure as the result."""
+    await orphans.end_tree(job.machine, job.process, job.id)
+    save_job(home, read_job(home, job.id))
 
 
 class Jobs:
@@ -91,12 +97,8 @@ class Jobs:
         return await asyncio.shield(task)
 
     async def bury_orphans(self) -> None:
-        async def bury(job: Job) -> None:
-            await orphans.end_tree(job.machine, job.process, job.id)
-            save_job(self._home, read_job(self._home, job.id))
-
-        saved = (saved_job(self._home, job_id) for job_id in job_ids(self._home))
-        await asyncio.gather(*(bury(job) for job in saved if job.orphaned))
+        jobs = await asyncio.to_thread(read_jobs, self._home, saved_job)
+        await asyncio.gather(*(bury_job(self._home, job) for job in jobs if job.orphaned))
 
     async def finished(self) -> None:
         await asyncio.gather(*self._tasks, return_exceptions=True)

@@ -1,22 +1,28 @@
 """Open the host's listeners: the public port, and the control socket that only the user can reach."""
 
+import errno
 import os
 import re
 import socket
 import ssl
 import tempfile
 from collections.abc import Iterator, Sequence
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
 
 from ledger.errors import InvalidError, WrongStateError
 from meter.upstream import is_loopback
 from supervisor.home import Home
+from supervisor.host.address import read_address
 
 # The shortest limit on a Unix socket's path among the systems that we run on.
 MAX_SOCKET_PATH_BYTES = 103
-_ADDRESS = re.compile(r"(?:https?://)?(?:(\[[^\]]+\]|[^:/\s]*):)?(\d{1,5})/?", re.IGNORECASE | re.ASCII)
+_ADDRESS = re.compile(r"(?:https?://)?(?:(\[[\w:.%]+\]|[\w.-]*):)?(\d{1,5})/?", re.IGNORECASE | re.ASCII)
+_HOST = re.compile(
+    r"(?:https?://)?(\*|\[[\w:.]+\]|[\w.-]+)(?::\d+)?/?|([\da-f]*:[\da-f]*:[\da-f:.]*)",
+    re.IGNORECASE | re.ASCII,
+)
 
 
 @dataclass(frozen=True)
@@ -42,8 +48,9 @@ class Listen:
 
     def url(self, port: int) -> str:
         host = self.host
-        if host in ("0.0.0.0", "::"):
-            host = next((name for name in self.allowed_hosts if name != "*"), socket.gethostname())
+        if not is_loopback(host):
+            own = socket.gethostname() if host in ("0.0.0.0", "::") else host
+            host = next((name for name in self.allowed_hosts if name != "*"), own)
         return f"{'https' if self.tls else 'http'}://{f'[{host}]' if ':' in host else host}:{port}"
 
 
@@ -67,7 +74,7 @@ def listen_on(
                 else error.strerror
             )
             raise InvalidError(f"--tls-cert and --tls-key cannot be loaded: {cause}.") from None
-    names = [re.sub(r"^(\[.*\]|[^:]*):\d+$", r"\1", name.strip()).strip("[]") for name in allowed_hosts]
+    names = list(map(_host_name, allowed_hosts))
     # A certificate already proves that the client meant to reach this host.
     listen = Listen(
         (found[1] or "127.0.0.1").strip("[]"), int(found[2]), tls, names or (["*"] if tls else [])
@@ -75,10 +82,17 @@ def listen_on(
     if listen.in_the_clear and not names:
         raise InvalidError(
             f"{listen.host} is beyond loopback, where keys and prompts would travel in the clear. Give "
-            "--tls-cert "
-            "and --tls-key; or, behind a TLS terminator or for a remote Prometheus, --allow-host NAME."
+            "--tls-cert and --tls-key; or, behind a TLS terminator or for a remote Prometheus, "
+            "--allow-host NAME."
         )
     return listen
+
+
+def _host_name(text: str) -> str:
+    found = _HOST.fullmatch(text.strip())
+    if not found:
+        raise InvalidError(f"--allow-host: {text!r} is not one host's name. Write it like gate.example.com.")
+    return (found[1] or found[2]).strip("[]")
 
 
 @contextmanager
@@ -86,6 +100,8 @@ def control_socket(home: Home) -> Iterator[socket.socket]:
     """The caller holds the host's lock, so a socket that is there already is a dead host's."""
     with ExitStack() as stack:
         path = home.root / "host.sock"
+        if (dead := read_address(home)) and Path(dead.socket).parent.match("/tmp/tallygate-*"):
+            _remove_spare(Path(dead.socket), home)
         if len(bytes(path)) > MAX_SOCKET_PATH_BYTES:
             path = Path(
                 stack.enter_context(tempfile.TemporaryDirectory(prefix="tallygate-", dir="/tmp")), "host.sock"
@@ -98,3 +114,11 @@ def control_socket(home: Home) -> Iterator[socket.socket]:
         path.chmod(0o600)
         listener.listen(512)
         yield listener
+
+
+def _remove_spare(path: Path, home: Home) -> None:
+    """A copy of a state folder has the address of the original's host, which may be alive."""
+    with suppress(OSError), socket.socket(socket.AF_UNIX) as probe:
+        if probe.connect_ex(str(path)) == errno.ECONNREFUSED and path.parent != home.root:
+            path.unlink()
+            path.parent.rmdir()

@@ -16,7 +16,7 @@ from supervisor.engine import engine_on
 from supervisor.gate import Gate
 from supervisor.home import Home, try_lock
 from supervisor.host.address import Address, write_address
-from supervisor.host.client import POLL_S, START_WAIT_S, Client
+from supervisor.host.client import POLL_S, START_WAIT_S, Client, HostGoneError
 from supervisor.host.control import Control
 from supervisor.host.jobs import Jobs
 from supervisor.host.listening import Listen, control_socket
@@ -36,7 +36,8 @@ def take_lock(home: Home, background: bool) -> BinaryIO:
         if client.host():
             if background:
                 raise WrongStateError("Another host has this state folder.")
-            client.call("POST", "/v1/host/leave", starts=False)
+            with suppress(HostGoneError):
+                client.call("POST", "/v1/host/leave", starts=False)
         elif time.monotonic() > deadline:
             raise TimedOutError("Another host has this state folder, and does not answer.")
         time.sleep(POLL_S)
@@ -75,7 +76,7 @@ async def serve(home: Home, listen: Listen, background: bool, leave: asyncio.Eve
             while not leave.is_set():
                 with suppress(TimeoutError):
                     await asyncio.wait_for(leave.wait(), IDLE_POLL_S if background else None)
-                if control.working or control.open_requests:
+                if control.working or control.open_requests or gate.webhooks.pending:
                     control.last_request = time.monotonic()
                 elif time.monotonic() - control.last_request > IDLE_S:
                     leave.set()
