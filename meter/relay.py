@@ -45,7 +45,8 @@ class _Connection(ResponseHandler):
 
 def open_session() -> aiohttp.ClientSession:
     connector = aiohttp.TCPConnector(limit=0, keepalive_timeout=KEEP_ALIVE_S)
-    connector._factory = partial[ResponseHandler](_Connection, loop=asyncio.get_running_loop())
+    handler: type[ResponseHandler] = _Connection
+    connector._factory = partial(handler, loop=asyncio.get_running_loop())
     return aiohttp.ClientSession(
         connector=connector,
         timeout=aiohttp.ClientTimeout(total=None, sock_connect=CONNECT_WAIT_S),
