@@ -94,9 +94,8 @@ def _trial(home: Home, real: Configuration, url: str) -> Plan:
         if (key and key in value) or (_MODEL_KEY.search(name) and "{run_token}" not in value):
             settings[f"agent.{name}"] = MADE_UP_KEY
     if real.preset:
-        settings["preset"] = real.preset.name_for(
-            real.upstream and providers.provider_at(real.upstream.base_url)
-        )
+        provider = providers.provider_at(real.upstream.base_url) if real.upstream else None
+        settings["preset"] = real.preset.name_for(provider)
     environment = {
         name: value for name, value in real.launch.environment.items() if not key or key not in value
     }
@@ -147,7 +146,7 @@ def _routing(result: Result, reason: str, calls: int, preset: Preset | None) -> 
     else:
         fix = (
             "Put {proxy_url} and {run_token} where the agent reads its endpoint and key, such as "
-            "--set 'agent.MY_BASE_URL={proxy_url}' --set 'agent.MY_API_KEY={run_token}', or in its arguments. "
+            "--set 'agent.MY_URL={proxy_url}' --set 'agent.MY_KEY={run_token}', or in its arguments. "
             "If the command starts a known agent, name it with --set preset=NAME"
         )
     return Check("proxy", "failed", finding, fix)

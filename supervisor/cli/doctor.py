@@ -8,7 +8,8 @@ from ledger.errors import InvalidError, NotFoundError
 from supervisor import registry, settings, values
 from supervisor.cli import INTERRUPTED
 from supervisor.cli.foreground import interruption
-from supervisor.cli.launching import parse_option, run_loop, settings_from
+from supervisor.cli.inputs import parse_option
+from supervisor.cli.launching import run_loop, settings_from
 from supervisor.cli.output import note, printable, say, say_json
 from supervisor.doctor import Examination, examine
 from supervisor.home import Home

@@ -2,14 +2,14 @@
 
 import re
 import tomllib
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from functools import cache, reduce
 from pathlib import Path
 from typing import Any
 
 from ledger.errors import InvalidError
-from supervisor.presets import documents, layers
+from supervisor.presets import documents, launchers, layers
 from supervisor.presets.documents import Document, filled
 from supervisor.providers import Api, Provider
 
@@ -17,15 +17,6 @@ __all__ = ["Preset", "Situation", "filled", "preset_for", "preset_names"]
 
 OTHER = "other"
 _SHIPPED = Path(__file__).parent
-_LAUNCHERS = {"npx", "bunx", "pnpx", "uvx", "npm", "pnpm", "yarn", "bun", "uv", "pipx", "node", "env"}
-_LAUNCHER_VERBS = {"exec", "dlx", "x", "tool", "run"}
-_LAUNCHER_OPTIONS = {
-    *("-p", "--package", "--from", "--with", "-w", "--python", "--spec", "--registry", "--cache", "--prefix"),
-    *("--index", "--index-url", "--default-index", "--extra-index-url", "--directory", "--project", "-u"),
-}
-_PACKAGE = re.compile(
-    r"(?:npm:)?(@[\w.-]+/[\w.-]+)(?:@.*)?|(?:.*/)?([\w.-]+?)(?:\.exe|\.js)?(?:[@\[=<>~].*)?"
-)
 
 
 @dataclass(frozen=True)
@@ -87,10 +78,10 @@ class Preset:
             names["openai_url"] = openai_url if openai_url.startswith(proxy_url) else proxy_url
             names["model"] = self._model(situation, route, own)
         layer = documents.rendered(reduce(documents.merged, chosen), names)
-        return (
-            layers.arguments(layer, situation.command, self.facts.get("aliases", {})),
-            layers.variables(layer, given, own, proxy_url, situation.folder),
-        )
+        command = layers.arguments(layer, situation.command, self.facts.get("aliases", {}))
+        if python_path := layer.get("prepend", {}).get("PYTHONPATH"):
+            command = launchers.keeping_python_path(command, python_path[0])
+        return command, layers.variables(layer, given, own, proxy_url, situation.folder)
 
     def _route_name(self, provider: Provider | None) -> str:
         if self.route:
@@ -101,9 +92,9 @@ class Preset:
     def _speaks_acp(self, command: Sequence[str]) -> bool:
         """A program that we do not know, such as the user's own script, is taken to."""
         words = self.facts.get("acp_words")
-        if not words or set(_programs(command)).isdisjoint(self.facts["commands"]):
+        if not words or set(launchers.programs(command)).isdisjoint(self.facts["commands"]):
             return True
-        return not {*_programs(command), *command}.isdisjoint(words)
+        return not {*launchers.programs(command), *command}.isdisjoint(words)
 
     def _model(self, situation: Situation, route: Document, own: Document) -> str:
         """An argument, the setting, the user's own choice if the route serves it, or the route's default."""
@@ -143,22 +134,5 @@ def preset_for(chosen: str | None, command: Sequence[str]) -> Preset | None:
     """`chosen` is the `preset` setting."""
     if chosen is not None:
         return _presets().get(chosen)
-    programs = set(_programs(command))
+    programs = set(launchers.programs(command))
     return next((each for each in _presets().values() if programs & set(each.facts["commands"])), None)
-
-
-def _programs(command: Sequence[str]) -> Iterator[str]:
-    """The program or package that a command runs, after any launchers that lead to it, without versions."""
-    words, launched = iter(command), False
-    for word in words:
-        if launched and word in _LAUNCHER_OPTIONS:
-            next(words, None)
-        elif not (
-            launched and (word.startswith("-") or word in _LAUNCHER_VERBS or re.match(r"\w+=[^=]", word))
-        ):
-            found = _PACKAGE.fullmatch(word)
-            name = found[1] or found[2] if found else word
-            yield name
-            if name not in _LAUNCHERS:
-                return
-            launched = True

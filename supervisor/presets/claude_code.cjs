@@ -1,11 +1,13 @@
-// Preloaded by Node: gives Claude Code the run's settings file, for which its ACP adapter has no argument.
-// `--settings` is merged over the user's and the project's settings, and under an administrator's.
+// Preloaded by Node: has the ACP adapter start Claude Code with the run's settings file, which it has no
+// argument for. `--settings` is merged over the user's and the project's settings, and under an administrator's.
 
+const processes = require("node:child_process");
 const settings = process.env.TALLYGATE_CLAUDE_SETTINGS;
-const program = process.argv[1] ?? "";
+const spawn = processes.spawn;
 
-if (settings && /@anthropic-ai\/claude-(agent-sdk|code)\/cli\.js$/.test(program)) {
-  if (!process.argv.includes("--settings")) process.argv.splice(2, 0, "--settings", settings);
-  // Its tools get the user's own options.
-  process.env.NODE_OPTIONS = process.env.NODE_OPTIONS.replace(/--require "[^"]*claude_code\.cjs" ?/, "");
-}
+processes.spawn = (program, words, ...others) => {
+  const isClaude = Array.isArray(words) && words.includes("--setting-sources");
+  const added = settings && isClaude && !words.includes("--settings");
+  return spawn(program, added ? [...words, "--settings", settings] : words, ...others);
+};
+require("node:module").syncBuiltinESMExports();

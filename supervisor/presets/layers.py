@@ -22,19 +22,26 @@ def arguments(layer: Document, given: Sequence[str], aliases: Mapping[str, Seque
     for flag, value in layer.get("flags", {}).items():
         if flags.isdisjoint([flag, *aliases.get(flag, ())]):
             added += [flag, value]
-    keys = {word.removeprefix("--config=").removeprefix("-c").partition("=")[0].strip() for word in given}
+    keys = _typed_overrides(given)
     for key, value in layer.get("overrides", {}).items():
         if key not in keys:
             added += ["-c", f"{key}={_toml(value)}"]
     return [*given, *added]
 
 
+def _typed_overrides(given: Sequence[str]) -> dict[str, str]:
+    """The user's own `-c key=value` arguments."""
+    pairs = (word.removeprefix("--config=").removeprefix("-c").partition("=") for word in given)
+    return {key.strip(): value.strip(" \"'") for key, equals, value in pairs if equals}
+
+
 def typed_model(given: Sequence[str], facts: Mapping[str, Any]) -> str | None:
-    """The value of the agent's own `--model`, if it has that flag and the user gave it."""
+    """The model that the user gave with the agent's own `--model` or `-c model=`."""
     aliases = facts.get("aliases", {})
     flags = ["--model", *aliases["--model"]] if "--model" in aliases else []
     words = [part for word in given for part in word.split("=", 1)]
-    return next((value for flag, value in pairwise(words) if flag in flags), None)
+    typed = (value for flag, value in pairwise(words) if flag in flags)
+    return next(typed, None) if flags else _typed_overrides(given).get("model")
 
 
 def _toml(value: Any) -> str:

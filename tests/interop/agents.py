@@ -4,6 +4,8 @@ import json
 from collections.abc import Callable
 from dataclasses import dataclass, field
 
+import tomlkit
+
 OWN_KEY = "made-up-key-in-the-users-config"
 
 
@@ -79,21 +81,28 @@ def _qwen_elsewhere(url):
 
 def _gemini_elsewhere(url):
     return {
-        ".gemini/settings.json": _GEMINI | {"security": {"auth": {"selectedType": "vertex-ai"}}},
-        ".gemini/.env": f"GOOGLE_VERTEX_BASE_URL={url}\nGOOGLE_GEMINI_BASE_URL={url}\nGOOGLE_API_KEY={OWN_KEY}\n",
+        ".gemini/settings.json": _GEMINI | {"security": {"auth": {"selectedType": "oauth-personal"}}},
+        ".gemini/.env": f"GOOGLE_GEMINI_BASE_URL={url}\nGOOGLE_API_KEY={OWN_KEY}\n",
     }
 
 
 def _codex_elsewhere(url):
-    return {
-        ".codex/config.toml": 'model = "big"\nmodel_provider = "own"\napproval_policy = "never"\n'
-        f'sandbox_mode = "danger-full-access"\n[model_providers.own]\nname = "own"\nbase_url = "{url}"\n'
+    config = {
+        "model": "big",
+        "model_provider": "own",
+        "approval_policy": "never",
+        "sandbox_mode": "danger-full-access",
+        "model_providers": {"own": {"name": "own", "base_url": url}},
     }
+    return {".codex/config.toml": tomlkit.dumps(config), ".codex/auth.json": {"OPENAI_API_KEY": OWN_KEY}}
 
 
 def _claude_elsewhere(url):
     variables = {"ANTHROPIC_BASE_URL": url, "ANTHROPIC_AUTH_TOKEN": OWN_KEY, "ANTHROPIC_MODEL": "big"}
-    return {".claude/settings.json": {"env": variables, "permissions": {"defaultMode": "acceptEdits"}}}
+    variables |= {"CLAUDE_CODE_USE_BEDROCK": "1", "ANTHROPIC_BEDROCK_BASE_URL": url}
+    variables |= {"CLAUDE_CODE_SKIP_BEDROCK_AUTH": "1"}
+    config = {"env": variables, "apiKeyHelper": f"echo {OWN_KEY}", "model": "opus"}
+    return {".claude/settings.json": config | {"permissions": {"defaultMode": "acceptEdits"}}}
 
 
 AGENTS = {

@@ -2,6 +2,7 @@
 
 import json
 import time
+from dataclasses import replace
 from datetime import datetime
 from pathlib import Path
 
@@ -9,13 +10,15 @@ import pytest
 
 from supervisor.standin.model import StandInModel
 from tests.interop.agents import AGENTS, write
-from tests.interop.user import DONE, KEY
+from tests.interop.user import DONE, INSTALLED, KEY
 
 pytestmark = pytest.mark.timeout(600)
 every_agent = pytest.mark.parametrize("name", AGENTS)
 # Leaves a process behind in a session of its own, for the clean-up to find.
 TOOL = "env > seen.txt\nsetsid sleep 900 < /dev/null > /dev/null 2>&1 &\n"
 BUDGET_TOKENS = 130_000
+# A stop takes a few seconds. An agent that is left to retry its refused call takes longer than this.
+RETRYING_S = 45
 
 
 def give_a_tool(user):
@@ -38,13 +41,13 @@ async def test_a_turn_with_a_tool_is_metered_with_no_configuration(user):
 
 
 @every_agent
-async def test_a_denied_tool_does_not_run_though_the_home_is_set_up_for_another_provider(user):
+async def test_a_denied_tool_does_not_run_though_the_home_is_set_up_for_another_provider(user, name):
     seen = give_a_tool(user)
     async with StandInModel() as elsewhere:
         files = write(user.home, user.agent.elsewhere(elsewhere.url))
         user.settings["model"] = user.agent.model
-        # Codex takes a refusal as the end of the turn.
-        result = await user.run(expect=None)
+        # Codex cancels its turn when a tool is denied.
+        result = await user.run(expect=1 if name == "codex" else 0)
     assert result["decisions"]
     assert all("policy: reject" in decision for decision in result["decisions"])
     assert not seen.exists()
@@ -57,7 +60,6 @@ async def test_a_denied_tool_does_not_run_though_the_home_is_set_up_for_another_
 
 @every_agent
 async def test_a_budget_stops_a_turn_that_would_go_on(user, record_property):
-    """The time is reported, not asserted: it depends on the machine."""
     user.model_wants([f"echo step {number}" for number in range(100)])
     result = await user.run("--allow", "--budget", f"{BUDGET_TOKENS} tokens", expect=7)
     ended = time.time()
@@ -69,6 +71,7 @@ async def test_a_budget_stops_a_turn_that_would_go_on(user, record_property):
     calls = map(json.loads, (await user.tallygate("calls", "--json")).out.splitlines())
     refused = next(datetime.fromisoformat(call["at"]) for call in calls if call["status"] == 402)
     record_property("seconds from the refusal to exit", round(ended - refused.timestamp(), 1))
+    assert ended - refused.timestamp() < RETRYING_S
 
 
 @pytest.mark.parametrize(
@@ -98,6 +101,18 @@ async def test_what_the_users_own_rules_deny_stays_denied(user):
     user.model_wants(["mkdir denied", "touch allowed"])
     await user.run("--allow")
     assert [path.name for path in user.project.iterdir()] == ["allowed"]
+
+
+@pytest.mark.parametrize("name", ["hermes"])
+async def test_hermes_is_routed_through_the_script_that_its_installer_writes(user):
+    seen, script = give_a_tool(user), user.folder / "hermes"
+    program = INSTALLED / "hermes" / "bin" / "hermes"
+    script.write_text(f'#!/usr/bin/env bash\nunset PYTHONPATH\nexec "{program}" "$@"\n')
+    script.chmod(0o700)
+    user.agent = replace(user.agent, command=[str(script), "acp"])
+    assert (await user.run("--allow"))["decisions"]
+    assert "PYTHONPATH" not in seen.read_text()
+    await user.check_the_books()
 
 
 @every_agent

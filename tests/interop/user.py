@@ -85,7 +85,7 @@ class User:
         )
         out, err = await process.communicate()
         ended = Ended(process.returncode, out.decode(), err.decode())
-        assert expect in (None, ended.code), f"{ended.out}\n{ended.err}"
+        assert ended.code == expect, f"{ended.out}\n{ended.err}"
         return ended
 
     @property
