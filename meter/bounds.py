@@ -21,6 +21,8 @@ MINI_IMAGE_TOKENS = 50_000
 ALLOWANCE_TOKENS = 200_000
 ALLOWANCE_SEARCHES = 20
 RECENT_CALLS = 4
+# A bound this near to a known count is not worth comparing further calls for.
+CLOSE_ENOUGH = 1.125
 MAX_RECENT_BYTES = 32 * 2**20
 
 _IMAGE_MARK = "tallygate-image"
@@ -81,6 +83,8 @@ class RecentCalls:
             start, end = _difference(earlier, text)
             images = text.count(_IMAGE_MARK.encode(), start, end) if prompt.images else 0
             bound = min(bound, input_tokens + end - start + SEAM_TOKENS + images * prompt.image_tokens)
+            if bound <= input_tokens * CLOSE_ENOUGH:
+                break
         return bound
 
 

@@ -5,7 +5,6 @@ import hashlib
 import time
 from dataclasses import dataclass, field
 
-import aiohttp
 from aiohttp import web
 
 from ledger.admission import Bound, Refusal
@@ -20,6 +19,7 @@ from meter.dialects import ANTHROPIC, Route
 from meter.dialects.base import Reading, Request
 from meter.documents import parse
 from meter.instruments import Instruments
+from meter.pool import Pool
 from meter.prices import Prices
 from meter.quirks import Edit, KnownQuirks, Quirks, after_rejection, after_reply, edited
 from meter.relay import Relay
@@ -38,7 +38,7 @@ class Shared:
     writer: Writer
     prices: Prices
     instruments: Instruments
-    session: aiohttp.ClientSession
+    pool: Pool
     recent: RecentCalls = field(default_factory=RecentCalls)
     quirks: KnownQuirks = field(default_factory=KnownQuirks)
 
@@ -104,6 +104,8 @@ class Call:
                 edit = edited(dialect, body, request, quirks, hold.cap)
                 changed = edit.body is not body
                 await self._send(relay, edit.body if changed else sent, decoded=changed)
+                # A stream can be open for minutes, and needs no second copy of its request.
+                edit = edit._replace(body=b"")
                 if changed and relay.status in (400, 422) and attempts < MAX_ATTEMPTS:
                     retry = await self._next_try(relay, quirks, request, edit)
                 if retry is None:
@@ -124,6 +126,7 @@ class Call:
         if document is None:
             return None
         request = self._route.dialect.describe(document, self._route.path)
+        request.fields = frozenset(document)
         return request, prompt_of(body, document, request)
 
     def _bound(self, request: Request, prompt: Prompt, quirks: Quirks) -> tuple[Bound, PricedBy | None]:
@@ -162,7 +165,7 @@ class Call:
         if decoded:
             headers.popall("Content-Encoding", None)
         try:
-            await relay.send(self._shared.session, upstream, upstream.url(path, query, token), headers, body)
+            await relay.send(self._shared.pool, upstream, upstream.target(path, query, token), headers, body)
         except AnsweredError as error:
             if self._route.billing != "free":
                 self._run.note(f"{error.answer.value[2]} ({upstream.base.origin()}: {relay.failure})")

@@ -16,8 +16,8 @@ from meter.answers import Answer, AnsweredError
 from meter.call import Call, Shared
 from meter.dialects import Route, route_of
 from meter.instruments import Instruments
+from meter.pool import BUFFER_BYTES, MAX_HEADER_BYTES, Pool
 from meter.prices import Prices
-from meter.relay import BUFFER_BYTES, MAX_HEADER_BYTES, open_session
 from meter.run_meter import RunMeter
 from meter.upstream import climbs, is_loopback, presented_key
 
@@ -48,7 +48,7 @@ class Proxy:
         self.runs: dict[str, RunMeter] = {}
         self.pages: dict[str, Page] = {}
         self.find_key: KeyLookup | None = None
-        self._shared = Shared(writer, prices, instruments, open_session())
+        self._shared = Shared(writer, prices, instruments, Pool())
         self._calls: dict[web.RequestHandler, Call] = {}
         self._allowed_hosts: frozenset[str] = frozenset()
         self._listeners: list[asyncio.Server] = []
@@ -91,7 +91,7 @@ class Proxy:
             call.cut()
         self._server.pre_shutdown()
         await self._server.shutdown(1)
-        await self._shared.session.close()
+        await self._shared.pool.close()
         await asyncio.wait([self._sweeper])
 
     async def _handle(self, request: web.BaseRequest) -> web.StreamResponse:
@@ -110,7 +110,9 @@ class Proxy:
                 return await self.pages[path](request)
             if path[:1] not in ("/", "") or "#" in request.raw_path or climbs(path):
                 raise AnsweredError(Answer.BAD_PATH)
-            run, token = (self.runs.get(token), token) if token else await self._keyed_run(request, route)
+            run, token = (
+                (self.runs.get(token), token) if token else await self._keyed_run(request, route, query)
+            )
             if run is None:
                 raise AnsweredError(Answer.UNKNOWN_KEY)
             return await self._serve(request, run, route, (path, query, token))
@@ -128,8 +130,10 @@ class Proxy:
             )
             raise
 
-    async def _keyed_run(self, request: web.BaseRequest, route: Route) -> tuple[RunMeter | None, str]:
-        key = presented_key(request.headers, request.query, KEY_PREFIX)
+    async def _keyed_run(
+        self, request: web.BaseRequest, route: Route, query: str
+    ) -> tuple[RunMeter | None, str]:
+        key = presented_key(request.headers, query, KEY_PREFIX)
         if key is None or self.find_key is None:
             return None, ""
         # A call that needs a hold is checked for revocation as it is admitted.

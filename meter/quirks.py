@@ -91,9 +91,9 @@ def edited(dialect: Dialect, body: bytes, request: Request, quirks: Quirks, cap:
     if cap is not None:
         fields = tuple(request.caps) if own_cap(request, quirks) else quirks.cap_fields[:1]
         cap = min([cap, *request.caps.values()])
-        body = dialect.with_cap(body, fields, cap)
+        body = dialect.with_cap(body, request, fields, cap)
     asks = request.omits_usage and quirks.takes_stream_options is not False
-    return Edit(asking_for_usage(body) if asks else body, cap, asks)
+    return Edit(asking_for_usage(body, request) if asks else body, cap, asks)
 
 
 def after_rejection(quirks: Quirks, request: Request, edit: Edit, error: str) -> Quirks | None:

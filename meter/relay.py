@@ -1,68 +1,23 @@
 """Carry one request to its upstream and the reply back, showing the reply to a reader on the way."""
 
-import asyncio
-import ssl
 import time
 from collections.abc import Iterator
 from contextlib import suppress
-from functools import cache, partial
+from urllib.parse import quote
 
 import aiohttp
 from aiohttp import web
-from aiohttp.client_proto import ResponseHandler
+from aiohttp.http import RawResponseMessage
 from multidict import CIMultiDict
-from yarl import URL
 
 from meter.answers import Answer, AnsweredError
 from meter.bodies import encoding_of
 from meter.encodings import DECODING_ERRORS, Decoder, UndecodableError, decoder_for
+from meter.pool import FAILURES, Exchange, Pool, unread
 from meter.replies import ReplyReader
 from meter.upstream import Upstream, end_to_end
 
-CONNECT_WAIT_S = 30
-# Shorter than providers keep an idle connection, so that one seldom dies as a call is sent on it.
-KEEP_ALIVE_S = 15
-MAX_HEADER_BYTES = 2**16
 MAX_ERROR_BYTES = 2**20
-BUFFER_BYTES = 2**16
-_NEVER_SENT = (
-    aiohttp.ClientConnectorError,
-    aiohttp.ConnectionTimeoutError,
-    aiohttp.ClientHttpProxyError,
-    ValueError,
-)
-
-
-class _Connection(ResponseHandler):
-    """When a body's chunks are garbled, aiohttp closes the connection but leaves its reader waiting."""
-
-    def connection_lost(self, exc: BaseException | None) -> None:
-        body, garbled = self._payload, self.exception()
-        super().connection_lost(exc)
-        if garbled and body and not body.is_eof() and not body.exception():
-            body.set_exception(aiohttp.ClientPayloadError())
-
-
-def open_session() -> aiohttp.ClientSession:
-    connector = aiohttp.TCPConnector(limit=0, keepalive_timeout=KEEP_ALIVE_S)
-    handler: type[ResponseHandler] = _Connection
-    connector._factory = partial(handler, loop=asyncio.get_running_loop())
-    return aiohttp.ClientSession(
-        connector=connector,
-        timeout=aiohttp.ClientTimeout(total=None, sock_connect=CONNECT_WAIT_S),
-        cookie_jar=aiohttp.DummyCookieJar(),
-        skip_auto_headers=("Accept", "Accept-Encoding", "Content-Type", "User-Agent"),
-        auto_decompress=False,
-        read_bufsize=BUFFER_BYTES,
-        max_line_size=MAX_HEADER_BYTES,
-        max_field_size=MAX_HEADER_BYTES,
-    )
-
-
-@cache
-def _tls() -> ssl.SSLContext:
-    """It trusts what SSL_CERT_FILE and SSL_CERT_DIR name, else the system's store."""
-    return ssl.create_default_context()
 
 
 def _undecodable(_: bytes) -> Iterator[bytes]:
@@ -81,50 +36,40 @@ class Relay:
         self.chunks = 0
         self.first_byte_at: float | None = None
         self._request = request
-        self._reply: aiohttp.ClientResponse | None = None
+        self._exchange: Exchange | None = None
+        # These three are there once `send` has returned.
+        self._head: RawResponseMessage
+        self._headers: CIMultiDict[str]
+        self._content: aiohttp.StreamReader
         self._unsent: list[bytes] = []
         self._decode: Decoder | None = None
 
     async def send(
-        self,
-        session: aiohttp.ClientSession,
-        upstream: Upstream,
-        url: URL,
-        headers: CIMultiDict[str],
-        body: bytes,
+        self, pool: Pool, upstream: Upstream, target: str, headers: CIMultiDict[str], body: bytes
     ) -> None:
-        """aiohttp never sends a POST twice, even on a pooled connection that turns out to be dead."""
-        self.sent = True
         try:
-            self._reply = await session.request(
-                self._request.method,
-                url,
-                headers=headers,
-                data=body or None,
-                allow_redirects=False,
-                proxy=upstream.proxy,
-                ssl=_tls() if url.scheme == "https" else True,
-            )
-        except _NEVER_SENT as error:
-            self.sent = False
+            self._exchange = await pool.connect(upstream)
+            self.sent = True
+            self._head, self._content = await self._exchange.send(self._request.method, target, headers, body)
+        except FAILURES as error:
             self.failure = str(
                 error.os_error if isinstance(error, aiohttp.ClientConnectorError) else type(error).__name__
             )
-            raise AnsweredError(Answer.UNREACHABLE) from None
-        except (aiohttp.ClientError, OSError) as error:
-            self.failure = type(error).__name__
-            raise AnsweredError(Answer.BROKEN) from None
-        self.status = self._reply.status
+            raise AnsweredError(Answer.BROKEN if self.sent else Answer.UNREACHABLE) from None
+        self.status = self._head.code
+        self._headers = end_to_end(self._head.headers)
+        if upstream.key and (location := self._headers.get("Location")):
+            # A redirect may repeat the query that it was asked with, and so the key.
+            self._headers["Location"] = location.replace(quote(upstream.key, safe=""), "")
 
     async def error_text(self) -> str:
         """Read the start of the reply ahead of relaying it."""
-        assert self._reply
         size = 0
         while size < MAX_ERROR_BYTES and (chunk := await self._next()):
             self._unsent.append(chunk)
             size += len(chunk)
         text = b"".join(self._unsent)
-        if decode := decoder_for(encoding_of(self._reply.headers.get("Content-Encoding"))):
+        if decode := decoder_for(encoding_of(self._headers.get("Content-Encoding"))):
             try:
                 text = next(decode(text), b"")
             except DECODING_ERRORS:
@@ -133,11 +78,9 @@ class Relay:
 
     async def relay(self, hides_usage: bool = False) -> web.StreamResponse:
         """The server writes the end of the reply, so the caller can settle before the client has it."""
-        reply, reader = self._reply, self.reader
-        assert reply
-        headers = end_to_end(reply.headers)
+        head, headers, content, reader = self._head, self._headers, self._content, self.reader
         # To leave an event out of a stream, it must be passed on decoded, and with no stated length.
-        edits = hides_usage and reply.status == 200
+        edits = hides_usage and head.code == 200
         if reader and (encoding := encoding_of(headers.get("Content-Encoding"))):
             decode = decoder_for(encoding)
             self._decode, edits = decode or _undecodable, edits and decode is not None
@@ -146,7 +89,6 @@ class Relay:
             headers.popall("Content-Length", None)
             headers.popall("Content-Encoding", None)
 
-        content = reply.content
         if content.is_eof() and not content.exception() and not (edits and self._decode):
             self.first_byte_at = time.monotonic()
             body = b"".join((*self._unsent, content.read_nowait()))
@@ -154,9 +96,9 @@ class Relay:
             if reader:
                 passed = b"".join((*self._read(reader, body, edits), reader.finish(whole=True)))
                 body = passed if edits else body
-            return web.Response(status=reply.status, reason=reply.reason, headers=headers, body=body)
+            return web.Response(status=head.code, reason=head.reason, headers=headers, body=body)
 
-        response = web.StreamResponse(status=reply.status, reason=reply.reason, headers=headers)
+        response = web.StreamResponse(status=head.code, reason=head.reason, headers=headers)
         try:
             await self._stream(response, reader, edits)
         finally:
@@ -168,11 +110,8 @@ class Relay:
         return response
 
     def close(self) -> None:
-        if self._reply is not None:
-            if self.whole:
-                self._reply.release()
-            else:
-                self._reply.close()
+        if self._exchange:
+            self._exchange.close(reusable=self.whole)
 
     async def _stream(self, response: web.StreamResponse, reader: ReplyReader | None, edits: bool) -> None:
         with suppress(ConnectionError):
@@ -206,14 +145,11 @@ class Relay:
             yield chunk
 
     async def _next(self) -> bytes:
-        assert self._reply
-        content = self._reply.content
         try:
-            return await content.readany()
-        except (aiohttp.ClientError, OSError, aiohttp.http.HttpProcessingError) as error:
+            return await self._content.readany()
+        except FAILURES as error:
             self.failure = type(error).__name__
-            # The reader raises before giving up what had arrived, which may hold the usage.
-            return content._read_nowait(-1)
+            return unread(self._content)
 
     async def _write(self, response: web.StreamResponse, data: bytes) -> None:
         """A client that has gone is no reason to stop reading: the call decides that."""

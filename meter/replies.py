@@ -91,10 +91,10 @@ class ReplyReader:
         if not block:
             return block
         self._keep(block, BACKLOG_BYTES)
-        if not self._marker.search(block):
+        if not (first := self._marker.search(block)):
             return block
         kept, passed = [], 0
-        for start, end, data in events_with(self._marker, block):
+        for start, end, data in events_with(first, block):
             self._read(data)
             if self.hides_usage and is_usage_only(data):
                 kept.append(block[passed:start])

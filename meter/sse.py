@@ -34,15 +34,17 @@ class EventFramer:
         return block
 
 
-def events_with(marker: re.Pattern[bytes], block: bytes) -> Iterator[tuple[int, int, bytes]]:
-    """The start, end and data of each event in which `marker` is found."""
+def events_with(first: re.Match[bytes], block: bytes) -> Iterator[tuple[int, int, bytes]]:
+    """The start, end and data of each event that has a marker, from its `first` match on."""
     end = 0
-    while found := marker.search(block, end):
+    found: re.Match[bytes] | None = first
+    while found:
         start = _last_end(block, end, found.start()) or end
         closing = _END.search(block, found.start())
         end = closing.end() if closing else len(block)
         lines = block[start:end].splitlines()
         yield start, end, b"\n".join([line[5:] for line in lines if line.startswith(b"data:")])
+        found = first.re.search(block, end)
 
 
 def _last_end(data: bytes | bytearray, start: int, stop: int) -> int:

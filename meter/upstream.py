@@ -18,7 +18,7 @@ _HOP_BY_HOP = frozenset(
     {"connection", "keep-alive", "te", "trailer", "transfer-encoding", "upgrade"}
     | {"proxy-authenticate", "proxy-authorization", "proxy-connection"}
 )
-# The client session writes these itself.
+# These are about our own request, and the pool writes them.
 _OURS = ("Host", "Content-Length", "Expect")
 _VERSION = re.compile(r"/v1(?:beta1?)?$")
 _CLIMBS = re.compile(r"(?:^|[/\\])\.\.(?:[/\\;]|$)")
@@ -38,10 +38,10 @@ class Upstream:
 
     @cached_property
     def _prefix(self) -> tuple[str, str]:
-        """All before a call's own path, and the API version that it ends in."""
+        """The path before a call's own, and the API version that it ends in."""
         path = self.base.raw_path.rstrip("/")
         version = _VERSION.search(path)
-        return f"{self.base.origin()}{path}", version[0] if version else ""
+        return path, version[0] if version else ""
 
     @cached_property
     def proxy(self) -> URL | None:
@@ -54,11 +54,12 @@ class Upstream:
             return None
         return URL(chosen if "://" in chosen else f"http://{chosen}")
 
-    def url(self, path: str, query: str, token: str) -> URL:
-        """`path` is empty or starts with a slash, so it cannot change the host."""
+    def target(self, path: str, query: str, token: str) -> str:
+        """The path and query to ask the upstream for. `path` is empty or starts with a slash."""
         prefix, version = self._prefix
         if version and f"{path}/".startswith(f"{version}/"):
             path = path[len(version) :]
+        path = prefix + path or "/"
         if query or self.base.raw_query_string:
             pairs = query.split("&") if query else []
             if token in query:
@@ -72,7 +73,7 @@ class Upstream:
                 if pair and pair.partition("=")[0] not in names
             ]
             path += f"?{'&'.join(pairs)}" if pairs else ""
-        return URL(prefix + path, encoded=True)
+        return path
 
     def headers(
         self, received: MultiMapping[str], query: str, token: str, usual_header: str
@@ -112,9 +113,11 @@ def end_to_end(received: MultiMapping[str]) -> CIMultiDict[str]:
     return headers
 
 
-def presented_key(headers: Mapping[str, str], query: Mapping[str, str], prefix: str) -> str | None:
-    values = (*(headers.get(name, "").rpartition(" ")[2] for name in KEY_HEADERS), query.get("key", ""))
-    return next((value for value in values if value.startswith(prefix)), None)
+def presented_key(headers: Mapping[str, str], query: str, prefix: str) -> str | None:
+    for name in KEY_HEADERS:
+        if (value := headers.get(name, "").rpartition(" ")[2]).startswith(prefix):
+            return value
+    return next((pair[4:] for pair in query.split("&") if pair.startswith(f"key={prefix}")), None)
 
 
 def climbs(path: str) -> bool:

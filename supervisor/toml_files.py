@@ -1,6 +1,7 @@
 """The files that users may edit: TOML, read as dotted keys with text values."""
 
 import shlex
+import time
 import tomllib
 from collections.abc import Callable, Iterator, Mapping, MutableMapping
 from pathlib import Path
@@ -10,6 +11,8 @@ from ledger.errors import InvalidError, TallygateError
 from supervisor.home import editing, version_of, write_whole
 
 MAX_FILE_BYTES = 2**20
+# Calls that arrive together share one look at a file. Nobody can edit it and call again sooner.
+LOOK_EVERY_S = 0.001
 
 _T = TypeVar("_T")
 
@@ -63,8 +66,12 @@ class Watched(Generic[_T]):
         self._paths, self._load, self._warn = list(map(str, paths)), load, warn
         self._version = list(map(version_of, self._paths))
         self._value = load()
+        self._good_until = 0.0
 
     def __call__(self) -> _T:
+        if (now := time.monotonic()) < self._good_until:
+            return self._value
+        self._good_until = now + LOOK_EVERY_S
         if (version := list(map(version_of, self._paths))) != self._version:
             self._version = version
             try:

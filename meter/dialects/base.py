@@ -7,6 +7,8 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
+import orjson
+
 from ledger.admission import MIN_WRITTEN_CAP
 from ledger.usage import Usage
 from meter.documents import Document, parse, part
@@ -35,6 +37,8 @@ class Request:
     omits_usage: bool = False
     # What picks a price variant, such as the service tier.
     variant: tuple[tuple[str, str], ...] = ()
+    # Its top-level fields. Any other can be added without parsing it again.
+    fields: frozenset[str] = frozenset()
 
 
 class Pass(NamedTuple):
@@ -87,18 +91,17 @@ class Dialect(ABC):
     def read(self, reading: Reading, document: Document) -> None:
         """Take in a whole reply, or one event of a stream."""
 
-    def with_cap(self, body: bytes, fields: tuple[str, ...], cap: int) -> bytes:
-        return with_fields(body, dict.fromkeys(fields, cap))
+    def with_cap(self, body: bytes, request: Request, fields: tuple[str, ...], cap: int) -> bytes:
+        return with_fields(body, request, dict.fromkeys(fields, cap))
 
     def error(self, status: int, code: str, message: str) -> Document:
         return {"error": {"message": message, "type": code, "param": None, "code": code}}
 
 
-def with_fields(body: bytes, fields: Document) -> bytes:
+def with_fields(body: bytes, request: Request, fields: Document) -> bytes:
     """Set top-level fields of a JSON object. New ones are spliced in, and leave the other bytes alone."""
-    end = body.rfind(b"}")
-    if b'"' in body and not any(b'"%b"' % name.encode() in body for name in fields):
-        return b"".join((memoryview(body)[:end], b",", dump(fields)[1:]))
+    if request.fields and request.fields.isdisjoint(fields):
+        return b"".join((memoryview(body)[: body.rfind(b"}")], b",", orjson.dumps(fields)[1:]))
     return dump(exactly(body) | fields)
 
 

@@ -60,9 +60,9 @@ class Completions(Chat):
         return request
 
 
-def asking_for_usage(body: bytes) -> bytes:
-    options = part(exactly(body).get("stream_options")) if b'"stream_options"' in body else {}
-    return with_fields(body, {"stream_options": options | {"include_usage": True}})
+def asking_for_usage(body: bytes, request: Request) -> bytes:
+    options = part(exactly(body).get("stream_options")) if "stream_options" in request.fields else {}
+    return with_fields(body, request, {"stream_options": options | {"include_usage": True}})
 
 
 def is_usage_only(data: bytes) -> bool:

@@ -46,7 +46,7 @@ class Gemini(Dialect):
                 request.unbounded = request.runs_server_tools = True
         return request
 
-    def with_cap(self, body: bytes, fields: tuple[str, ...], cap: int) -> bytes:
+    def with_cap(self, body: bytes, request: Request, fields: tuple[str, ...], cap: int) -> bytes:
         document = exactly(body)
         field = _spelling(document, "generationConfig", "generation_config")
         config = document[field] = part(document.get(field))

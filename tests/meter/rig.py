@@ -23,7 +23,7 @@ from ledger.orders import Owner, StartRun
 from ledger.selection import Selection
 from ledger.verify import differences
 from ledger.writer import Writer
-from meter import relay
+from meter import pool
 from meter.instruments import Instruments
 from meter.prices import PriceList, Prices
 from meter.proxy import Proxy
@@ -124,7 +124,7 @@ class ScriptedUpstream:
     async def listen_securely(self):
         authority, tls = trustme.CA(), ssl.create_default_context(ssl.Purpose.CLIENT_AUTH)
         authority.issue_cert("127.0.0.1").configure_cert(tls)
-        relay._tls.cache_clear()
+        pool._tls.cache_clear()
         return await self.listen(tls), authority
 
     async def close(self):
@@ -132,7 +132,7 @@ class ScriptedUpstream:
             listener.close()
         self._server.pre_shutdown()
         await self._server.shutdown(0.01)
-        relay._tls.cache_clear()
+        pool._tls.cache_clear()
 
     async def _handle(self, request):
         body = await request.content.read()

@@ -165,7 +165,7 @@ def test_any_json_can_be_bounded_edited_and_read(path, random):
 
 
 def test_a_gemini_cap_goes_where_it_is_read_when_both_spellings_are_there():
-    body = GEMINI.with_cap(b'{"generation_config": {}, "generationConfig": {}}', (), 300)
+    body = GEMINI.with_cap(b'{"generation_config": {}, "generationConfig": {}}', None, (), 300)
     assert GEMINI.describe(parse(body), "").caps == {"maxOutputTokens": 300}
 
 

@@ -1,0 +1,122 @@
+"""Pooled connections to upstreams, on aiohttp's connector and parser.
+
+A client session would add cookies, redirects, retries, default headers and a task for every request.
+A relay wants none of them, and they cost more than the metering does. What is used in their place is not
+public in aiohttp, so its version is pinned, and all such use is in this module.
+"""
+
+import asyncio
+import ssl
+from functools import cache, lru_cache, partial
+
+import aiohttp
+from aiohttp.client_proto import ResponseHandler
+from aiohttp.connector import Connection
+from aiohttp.http import HttpProcessingError, RawResponseMessage, StreamWriter
+from multidict import CIMultiDict
+from yarl import URL
+
+from meter.upstream import Upstream
+
+CONNECT_WAIT_S = 30
+# Shorter than providers keep an idle connection, so that one seldom dies as a call is sent on it.
+KEEP_ALIVE_S = 15
+MAX_HEADER_BYTES = 2**16
+BUFFER_BYTES = 2**16
+FAILURES = (aiohttp.ClientError, aiohttp.EofStream, HttpProcessingError, OSError, ValueError)
+_TIMEOUT = aiohttp.ClientTimeout(total=None, connect=2 * CONNECT_WAIT_S, sock_connect=CONNECT_WAIT_S)
+
+
+class _Protocol(ResponseHandler):
+    """When a body's chunks are garbled, aiohttp closes the connection but leaves its reader waiting."""
+
+    def connection_lost(self, exc: BaseException | None) -> None:
+        body, garbled = self._payload, self.exception()
+        super().connection_lost(exc)
+        if garbled and body and not body.is_eof() and not body.exception():
+            body.set_exception(aiohttp.ClientPayloadError())
+
+
+@cache
+def _tls() -> ssl.SSLContext:
+    """It trusts what SSL_CERT_FILE and SSL_CERT_DIR name, else the system's store."""
+    return ssl.create_default_context()
+
+
+class Exchange:
+    """One request and its reply, on a connection that is open. Nothing is ever sent twice."""
+
+    def __init__(self, connection: Connection, destination: aiohttp.ClientRequest) -> None:
+        self._connection, self._destination = connection, destination
+
+    async def send(
+        self, method: str, target: str, headers: CIMultiDict[str], body: bytes
+    ) -> tuple[RawResponseMessage, aiohttp.StreamReader]:
+        """Raises one of FAILURES if no answer comes."""
+        protocol, destination = self._connection.protocol, self._destination
+        assert protocol is not None
+        # Host, and the credential of a forward proxy that is spoken to in the clear.
+        headers = CIMultiDict([*destination.headers.items(), *headers.items()])
+        if body or method in ("POST", "PUT", "PATCH"):
+            headers["Content-Length"] = str(len(body))
+        if destination.proxy and not destination.is_ssl():
+            target = f"{destination.url.origin()}{target}"
+        protocol.set_response_params(
+            skip_payload=method == "HEAD",
+            read_until_eof=True,
+            auto_decompress=False,
+            read_bufsize=BUFFER_BYTES,
+            max_line_size=MAX_HEADER_BYTES,
+            max_field_size=MAX_HEADER_BYTES,
+        )
+        writer = StreamWriter(protocol, destination.loop)
+        await writer.write_headers(f"{method} {target} HTTP/1.1", headers)
+        # An upstream may answer before it has read the whole body, so the write is not waited for.
+        await writer.write(body, drain=False)
+        while True:
+            message, content = await protocol.read()
+            if message.code >= 200:
+                return message, content
+
+    def close(self, reusable: bool) -> None:
+        transport = self._connection.transport
+        if transport and transport.get_write_buffer_size():
+            transport.abort()
+            reusable = False
+        if reusable:
+            self._connection.release()
+        else:
+            self._connection.close()
+
+
+class Pool:
+    def __init__(self) -> None:
+        self._connector = aiohttp.TCPConnector(limit=0, keepalive_timeout=KEEP_ALIVE_S)
+        protocol: type[ResponseHandler] = _Protocol
+        self._connector._factory = partial(protocol, loop=asyncio.get_running_loop())
+        self._destination = lru_cache(maxsize=256)(_destination)
+
+    async def connect(self, upstream: Upstream) -> Exchange:
+        """Raises one of FAILURES, with nothing sent."""
+        destination = self._destination(upstream.base, upstream.proxy)
+        return Exchange(await self._connector.connect(destination, [], _TIMEOUT), destination)
+
+    async def close(self) -> None:
+        await self._connector.close()
+
+
+def unread(content: aiohttp.StreamReader) -> bytes:
+    """What arrived before a failure. A reader raises first, and this may hold the usage."""
+    return content._read_nowait(-1)
+
+
+def _destination(base: URL, proxy: URL | None) -> aiohttp.ClientRequest:
+    """The connector takes a request to learn where to connect. This one is never sent."""
+    return aiohttp.ClientRequest(
+        "GET",
+        base.origin(),
+        skip_auto_headers=("Accept", "Accept-Encoding", "Content-Type", "User-Agent"),
+        proxy=proxy,
+        ssl=_tls() if base.scheme == "https" else True,
+        loop=asyncio.get_running_loop(),
+    )
