@@ -4,7 +4,10 @@ import asyncio
 from dataclasses import dataclass, field
 from typing import Protocol
 
+from sqlalchemy.exc import DBAPIError
+
 from ledger.admission import Refusal
+from ledger.errors import UnwritableError
 from meter.documents import Document, part
 from supervisor import wording
 from supervisor.acp import messages
@@ -49,7 +52,7 @@ class Bridge:
             message = messages.decode(line) or {}
             number, session = messages.id_of(message), part(message.get("params")).get("sessionId")
             if message.get("method") == "session/prompt" and number is not None and type(session) is str:
-                if refusal := await self.run.used_up():
+                if refusal := await self._used_up():
                     self.exhausted = True
                     self._tell(session, wording.refusal_text(refusal))
                     self.editor.write(messages.encode(id=number, result={"stopReason": "cancelled"}))
@@ -82,14 +85,7 @@ class Bridge:
                 )
                 self._tell(prompt.session, wording.refusal_text(refusal))
                 self.run.child.write(messages.cancel(prompt.session))
-                # Whoever cancels a turn must answer its open permission requests, and the editor does not
-                # know.
-                for request in [
-                    each for each, session in self._permissions.items() if session == prompt.session
-                ]:
-                    del self._permissions[request]
-                    self._answered_by_us.add(request)
-                    self.run.child.write(messages.encode(id=request, result=messages.CANCELLED))
+                self._cancel_permissions(prompt.session)
         if stops:
             self.ending.set()
 
@@ -98,6 +94,20 @@ class Bridge:
         for number, prompt in self._prompts.items():
             if prompt.timer:
                 self._answer(number, prompt)
+
+    async def _used_up(self) -> Refusal | None:
+        """A ledger that is down must not end the conversation. The proxy turns calls away meanwhile."""
+        try:
+            return await self.run.used_up()
+        except (UnwritableError, DBAPIError):
+            return None
+
+    def _cancel_permissions(self, session: str) -> None:
+        """Whoever cancels a turn must answer its open requests, and the editor does not know of this one."""
+        for request in [each for each, asker in self._permissions.items() if asker == session]:
+            del self._permissions[request]
+            self._answered_by_us.add(request)
+            self.run.child.write(messages.encode(id=request, result=messages.CANCELLED))
 
     def _passes(self, message: Document) -> bool:
         number, params = messages.id_of(message), part(message.get("params"))
@@ -116,7 +126,13 @@ class Bridge:
         if prompt and prompt.timer:
             self._answer(number, prompt)
             return False
-        if prompt and self.run.plan.upstream and self.run.meter.calls_seen == prompt.calls_before:
+        cancelled = part(message.get("result")).get("stopReason") == "cancelled"
+        if (
+            prompt
+            and self.run.plan.upstream
+            and not cancelled
+            and self.run.meter.calls_seen == prompt.calls_before
+        ):
             self.run.note(wording.BYPASS_WARNING)
         return True
 

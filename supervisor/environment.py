@@ -5,11 +5,15 @@ from collections.abc import Collection, Mapping
 from pathlib import Path
 
 _CREDENTIAL_NAME = re.compile(
-    r"KEYS?(?:_|$)|TOKEN(?:_|$)|SECRET|PASSW(?:OR)?D|PASSPHRASE|CREDENTIAL|CONNECTION_STRING|_PWD$"
+    r"(?:KEYS?|TOKEN)\d*(?:_|$)|SECRET|PASSW(?:OR)?D|PASSPHRASE|CREDENTIAL|CONNECTION_STRING|_PWD$"
     r"|(?:^|_)(?:PASS|PAT|AUTH|AUTHORIZATION|BEARER|JWT|COOKIE|DSN)(?:_|$)|^TALLYGATE_DATABASE_URL$",
     re.IGNORECASE,
 )
-_URL_WITH_PASSWORD = re.compile(r"://[^/\s:@]*:[^/\s]+@|[?&; ]password=", re.IGNORECASE)
+_CREDENTIAL_VALUE = re.compile(
+    r"://[^/\s:@]*:[^/\s]+@|https?://[^/\s:@]{20,}@|(?:^|[?&; ])password=|authorization: ?\w", re.IGNORECASE
+)
+# These make up one list, and git does nothing at all if a part of it is missing.
+_GIT_CONFIG = re.compile(r"GIT_CONFIG_(?:COUNT|KEY_\d+|VALUE_\d+)")
 # A shorter secret is only looked for as a whole value: it could be part of anything.
 _MIN_SOUGHT_CHARACTERS = 8
 _XDG = {
@@ -21,19 +25,21 @@ _XDG = {
 
 
 def is_credential(name: str, value: str) -> bool:
-    return bool(_CREDENTIAL_NAME.search(name) or _URL_WITH_PASSWORD.search(value))
+    named = _CREDENTIAL_NAME.search(name) and not _GIT_CONFIG.fullmatch(name)
+    return bool(named or _CREDENTIAL_VALUE.search(value))
 
 
 def inherited(environment: Mapping[str, str], held: Collection[str]) -> dict[str, str]:
     """`held` are keys and secrets, which are removed under whatever name."""
-    return {
-        name: value
+    removed = {
+        name
         for name, value in environment.items()
-        if not is_credential(name, value)
-        and not any(
-            key in value if len(key) >= _MIN_SOUGHT_CHARACTERS else key == value.strip() for key in held
-        )
+        if is_credential(name, value)
+        or any(key in value if len(key) >= _MIN_SOUGHT_CHARACTERS else key == value.strip() for key in held)
     }
+    if any(map(_GIT_CONFIG.fullmatch, removed)):
+        removed.update(filter(_GIT_CONFIG.fullmatch, environment))
+    return {name: value for name, value in environment.items() if name not in removed}
 
 
 def direct_to_loopback(environment: Mapping[str, str]) -> dict[str, str]:

@@ -3,6 +3,7 @@
 import asyncio
 import os
 import signal
+import stat
 import termios
 import tty
 from collections.abc import Callable
@@ -23,11 +24,14 @@ _FROM_KEYBOARD = (signal.SIGINT, signal.SIGQUIT)
 _FORWARDED = (*_FROM_KEYBOARD, signal.SIGTERM, signal.SIGHUP, signal.SIGUSR1, signal.SIGUSR2)
 
 
-async def execute(gate: Gate, plan: Plan, format_note: Callable[[str], str]) -> int:
+async def execute(
+    gate: Gate, plan: Plan, format_note: Callable[[str], str], on_start: Callable[[], None]
+) -> int:
     """Gives the exit code. What the program leaves running is its own affair, unless a budget ends it."""
     loop, stderr = asyncio.get_running_loop(), Sink(2)
-    run = Run(gate, plan, lambda text: stderr.write(f"{format_note(text)}\n".encode(errors="replace")))
+    run = Run(gate, plan, lambda text: stderr.write_line(format_note(text)))
     ended_by_budget = loop.create_future()
+    early: list[signal.Signals] = []
 
     def refused(refusal: Refusal) -> None:
         # A program whose calls miss the proxy cannot be blocked, and has no turn to cancel.
@@ -35,8 +39,10 @@ async def execute(gate: Gate, plan: Plan, format_note: Callable[[str], str]) -> 
             ended_by_budget.set_result(None)
 
     def forward(number: signal.Signals) -> None:
+        if not run.started:
+            early.append(number)
         # The terminal has sent what was typed to the program as well.
-        if run.started and not (number in _FROM_KEYBOARD and _in_foreground()):
+        elif not (number in _FROM_KEYBOARD and _in_foreground()):
             run.child.send_signal(number)
 
     run.on_refusal = refused
@@ -48,6 +54,9 @@ async def execute(gate: Gate, plan: Plan, format_note: Callable[[str], str]) -> 
             await run.start(None, stderr.write, stderr.has_room, _terminal_ends if os.isatty(2) else os.pipe)
         except OSError as error:
             raise TallygateError(f"The program cannot be started: {error.strerror}.") from None
+        on_start()
+        for number in early:
+            run.child.send_signal(number)
         await first_of(run.child.exited, ended_by_budget)
         if ended_by_budget.done():
             await terminate(run.child.tree, plan.settings["acp.term_grace_ms"] / 1000)
@@ -64,6 +73,9 @@ def _terminal_ends() -> tuple[int, int]:
     """A pseudo-terminal for the program's stderr, so that it keeps its colours while we read it."""
     ours, theirs = os.openpty()
     tty.setraw(theirs)
+    # A pager opens stderr's terminal to read keys. If it may not, it turns to the real one.
+    with suppress(OSError):
+        os.fchmod(theirs, stat.S_IWUSR)
     sizer = os.dup(ours)
 
     def resize() -> None:

@@ -24,6 +24,7 @@ class Sink:
         self._queue: queue.SimpleQueue[bytes | None] = queue.SimpleQueue()
         # Each counter has one thread that changes it.
         self._given = self._written = 0
+        self._mid_line = False
         self._thread = threading.Thread(target=self._work, daemon=True)
         self._thread.start()
 
@@ -31,8 +32,14 @@ class Sink:
         return self._given - self._written < MAX_UNWRITTEN_BYTES
 
     def write(self, data: bytes) -> None:
-        self._given += len(data)
-        self._queue.put(data)
+        if data:
+            self._given += len(data)
+            self._mid_line = not data.endswith(b"\n")
+            self._queue.put(data)
+
+    def write_line(self, text: str) -> None:
+        """On a line of its own, whatever came before."""
+        self.write(b"\n" * self._mid_line + text.encode(errors="replace") + b"\n")
 
     async def close(self) -> None:
         self._queue.put(None)
@@ -49,6 +56,18 @@ class Sink:
             self._written += len(data)
 
 
+def _read_stdin() -> bytes:
+    while True:
+        try:
+            select.select([0], [], [])
+            return os.read(0, CHUNK_BYTES)
+        except BlockingIOError:
+            continue
+        except OSError:
+            # A socket that is reset, or a terminal that hangs up, has ended too.
+            return b""
+
+
 def pump_stdin(receive: Callable[[bytes], Coroutine[Any, Any, None]]) -> asyncio.Event:
     """Give `receive` each chunk in turn, and b"" at the end. The event is set after that."""
     loop, ended = asyncio.get_running_loop(), asyncio.Event()
@@ -59,8 +78,7 @@ def pump_stdin(receive: Callable[[bytes], Coroutine[Any, Any, None]]) -> asyncio
             try:
                 chunk = b"."
                 while chunk:
-                    select.select([0], [], [])
-                    chunk = os.read(0, CHUNK_BYTES)
+                    chunk = _read_stdin()
                     asyncio.run_coroutine_threadsafe(receive(chunk), loop).result()
             finally:
                 loop.call_soon_threadsafe(ended.set)

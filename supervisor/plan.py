@@ -101,9 +101,8 @@ class Configuration:
             if elsewhere and providers.provider_at(elsewhere) is not provider:
                 raise InvalidError(
                     f"{provider.base_url_variable} is set, so {variable} may not be meant for "
-                    f"{provider.hosts[0]}. "
-                    "Name the upstream with --upstream URL, and its key with --set "
-                    f"provider.api_key=secret:{variable}"
+                    f"{provider.hosts[0]}. Name the upstream with --upstream URL, and its key with "
+                    f"--set provider.api_key=secret:{variable}"
                 )
             self.notes.append(f"Using {provider.base_url} as the upstream, with the key in {variable}.")
             return Upstream(provider.base_url, key, provider.key_header)
@@ -169,7 +168,9 @@ class Plan(Configuration):
             variables |= environment.direct_to_loopback(variables)
         names = routes | ({"model": self.settings["model"]} if self.settings["model"] else {})
         variables |= {name: filled(value, names) for name, value in self._own.items()}
-        command = [self.command[0], *(filled(argument, names) for argument in self.command[1:])]
+        # A command that was typed may be a script with a `{model}` of its own.
+        in_arguments = routes if self.launch.command else names
+        command = [self.command[0], *(filled(argument, in_arguments) for argument in self.command[1:])]
         if self.preset is None:
             return command, variables
         return self.preset.apply(

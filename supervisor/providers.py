@@ -107,10 +107,11 @@ def routing_variables(base_url: str, proxy_url: str, token: str, api: Api | None
     for url_variable, key_variable in (_VARIABLES[each] for each in ("openai", *apis)):
         variables |= {url_variable: proxy_url, key_variable: token}
     if provider:
-        if not urlsplit(base_url).path:
+        if at_root := not urlsplit(base_url).path:
             variables["OPENAI_BASE_URL"] += provider.openai_path
         # A key variable whose SDK we cannot point at the proxy would only send the token to the provider.
-        if provider.url_variable:
+        # Azure's adds a whole path of its own, so it fits only an upstream that has none.
+        if provider.url_variable and (provider.id != "azure" or at_root):
             url = proxy_url if provider.id == "azure" else variables["OPENAI_BASE_URL"]
             variables |= {provider.url_variable: url, provider.key_variables[0]: token}
     return variables

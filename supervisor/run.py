@@ -31,6 +31,7 @@ from supervisor.toml_files import Watched
 
 # How long a run that is ending waits for replies that will be billed whether or not anyone reads them.
 SETTLE_WAIT_S = 30.0
+SILENT_WAIT_S = 2.0
 CONTEXT_EVERY_S = 0.25
 MAX_SESSIONS = 1_000
 MAX_LOGGED_LINE_BYTES = 2**20
@@ -96,11 +97,7 @@ class Run:
         for text in plan.notes:
             self.note(text)
         if plan.upstream is None and await gate.standings(account):
-            self.note(
-                "Warning: no upstream is set, so no call is metered, and the budget counts only the "
-                "usage lines "
-                "that the agent writes, if any. Set metering.upstream_base_url (--upstream)."
-            )
+            self.note(wording.NO_SOURCE_WARNING)
         command, environment = plan.invocation(
             f"{gate.url}{RUN_PATH}{self._token}", self._token, self._folder()
         )
@@ -147,6 +144,8 @@ class Run:
             self._on_note(text)
 
     def refused(self, refusal: Refusal) -> None:
+        # An answer that is already in the pipe came first, so this refusal is not of its turn.
+        self.drain()
         earlier, self.refusal = self.refusal, refusal
         same = earlier and (earlier.reason, earlier.standing.budget) == (
             refusal.reason,
@@ -190,12 +189,14 @@ class Run:
         for output in self._outputs:
             output.drain()
 
-    async def catch_up(self) -> None:
+    async def catch_up(self, *then: EndRun) -> None:
         """Have the ledger, and so the budgets, see all that the agent has written so far."""
         self.drain()
         if self._reporting:
             await asyncio.shield(self._reporting)
         self._store_contexts()
+        for order in then:
+            self._gate.writer.submit(order)
         with suppress(UnwritableError):
             await self._gate.writer.flush()
 
@@ -225,9 +226,11 @@ class Run:
         for output in self._outputs:
             output.close()
         if self._child:
+            waiting = f"Waiting up to {SETTLE_WAIT_S:g} s for the model's last reply, which will be billed."
+            notice = asyncio.get_running_loop().call_later(SILENT_WAIT_S, self.note, waiting)
             await self.meter.settle(SETTLE_WAIT_S)
-            await self.catch_up()
-            gate.writer.submit(EndRun(self.id))
+            notice.cancel()
+            await self.catch_up(EndRun(self.id))
         gate.proxy.runs.pop(self._token, None)
         gate.listeners.pop(self.id, None)
         if self._scratch:

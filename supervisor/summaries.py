@@ -20,7 +20,8 @@ async def summary_of(run: Run) -> tuple[RunReport | None, list[str]]:
         return None, []
     notes = wording.line_notes(report)
     if report.billed.usage is None:
-        notes.append(wording.tier_note(report))
+        advice = "" if run.plan.upstream else " To meter model calls, name their endpoint with --upstream."
+        notes.append(wording.tier_note(report) + advice)
     elif report.verdict == "bypassed":
         notes.append("Warning: the agent reported more usage than the proxy saw, so some calls bypassed it.")
     context = (
@@ -47,7 +48,8 @@ async def result_of(run: Run, transcript: Transcript, ending: Ending) -> Result:
     if ending.reason:
         where = f" Its log is {run.log.path}" if run.log and ending.stop_reason == "error" else ""
         notes.append(ending.reason + where)
-    text, completed = run.mask(transcript.answer), ending.stop_reason == "completed"
+    completed = ending.stop_reason == "completed"
+    text = run.mask(transcript.answer if completed else transcript.said)
     context = report and report.context
     return Result(
         run=run.id if run.started else None,

@@ -1,5 +1,7 @@
 """Read values as people type them. Each parser raises InvalidError with the cause and an example."""
 
+import json
+import os
 import re
 import shlex
 from collections.abc import Callable, Sequence
@@ -29,6 +31,8 @@ _DURATION_PART = (
     r"(\d+(?:\.\d+)?|\.\d+) ?(ms|s|secs?|seconds?|m|mins?|minutes?|h|hrs?|hours?|d|days?|w|weeks?) ?"
 )
 _SECONDS = {"s": 1, "m": 60, "h": 3_600, "d": 86_400, "w": 604_800}
+_ROUTE = re.compile(r"/chat/completions$|(?<=/v1)/(?:messages|responses)$")
+_JSON_LIST = re.compile(r'\s*\[\s*["\]]')
 _NAME = re.compile(r"\w[\w.@+-]{0,63}")
 
 
@@ -87,12 +91,14 @@ def tokens(text: str) -> int:
 def amount(text: str) -> tuple[Unit, int]:
     """A limit that says its own unit. `500k` can only mean tokens."""
     plain = _plain(text)
+    if re.fullmatch(r"--.*|-[a-z]", plain):
+        return "dollars", nanos("")
     if _DOLLARS.search(plain) or not plain:
         return "dollars", nanos(text)
     if _TOKENS.search(plain) or re.search(r"\d ?[kmb]$", plain):
         return "tokens", tokens(text)
     _number(plain, text, "'$2.50' or '500k tokens'")
-    if plain.startswith("."):
+    if re.match(r"\.|0+$|0+\.0+$", plain):
         raise InvalidError(
             f"{text!r} has no unit. A shell reads the $2 of $2{plain} as a variable, so quote it: "
             f"'$2{plain}'."
@@ -117,9 +123,11 @@ def duration_s(text: str) -> float:
 
 def milliseconds(text: str) -> int:
     plain = _plain(text)
-    if plain[-1:].isalpha() and plain != "0ms":
+    if re.fullmatch(r"0 ?m?s", plain):
+        return 0
+    if plain[-1:].isalpha():
         return round(duration_s(text) * 1000)
-    return whole_number(plain.removesuffix("ms"), MAX_DURATION_S * 1000)
+    return whole_number(text, MAX_DURATION_S * 1000)
 
 
 def whole_number(text: str, most: int = 1_000_000) -> int:
@@ -184,18 +192,21 @@ def base_url(text: str) -> str:
     parts = urlsplit(url(text))
     if "@" in parts.netloc:
         raise InvalidError("The URL holds a user name or password. Put the credential in provider.api_key.")
-    return parts._replace(netloc=parts.netloc.lower(), path=parts.path.rstrip("/")).geturl()
+    prefix = parts.path.rstrip("/")
+    if route := _ROUTE.search(prefix):
+        raise InvalidError(f"The URL is that of one route. Leave out the {route[0]} at its end.")
+    return parts._replace(netloc=parts.netloc.lower(), path=prefix).geturl()
 
 
 def words(text: str) -> list[str]:
     """Arguments as a shell would split them, or as a JSON list."""
-    import json
-
     try:
-        split = json.loads(text) if text.lstrip().startswith('["') else shlex.split(text)
-    except ValueError as error:
+        split = list(map(str, json.loads(text))) if _JSON_LIST.match(text) else shlex.split(text)
+    except (ValueError, RecursionError) as error:
         raise InvalidError(f"The arguments cannot be split: {str(error).lower()}.") from None
-    return list(map(str, split))
+    if any("\0" in word for word in split):
+        raise InvalidError("An argument holds a NUL character.")
+    return [os.path.expanduser(word) if f"{word}/".startswith("~/") else word for word in split]
 
 
 def path(text: str) -> Path:

@@ -13,7 +13,11 @@ from ledger.windows import FOREVER, timestamp_text
 
 BYPASS_WARNING = (
     "Warning: the turn ended and no model call was observed. The agent is bypassing the proxy, so the "
-    "budget does nothing to limit its calls. To find out why, run: tallygate doctor"
+    "budget does nothing to limit its calls. To find out why, run: tallygate doctor -- COMMAND"
+)
+NO_SOURCE_WARNING = (
+    "Warning: no upstream is set, so no call is metered, and the budget counts only the usage lines that "
+    "the agent writes, if any. Set metering.upstream_base_url (--upstream)."
 )
 _CAUSES = {
     "unbounded": "a call with no bound",
@@ -54,17 +58,19 @@ def raising_command(standing: Standing, needed: int = 0) -> str:
 def refusal_text(refusal: Refusal) -> str:
     standing, budget = refusal.standing, refusal.standing.budget
     if refusal.reason == "unpriced":
-        model = shlex.quote(refusal.model) if refusal.model else "MODEL"
-        subject = f"The model {model}" if refusal.model else "Usage that names no model"
+        cause = f"has no price, so the {budget_text(budget)} cannot cover it"
+        rates = "cost.rate.input and cost.rate.output"
+        if not refusal.model:
+            return f"Usage that names no model {cause}. Add --set model=NAME, or set {rates}."
+        model = shlex.quote(refusal.model)
         return (
-            f"{subject} has no price, so the {budget_text(budget)} cannot cover it. Check the name, or set "
-            f"cost.rate.input and cost.rate.output, or run: tallygate prices set {model} --input N --output N"
+            f"The model {model} {cause}. Check the name, or set {rates}, or run: "
+            f"tallygate prices set {model} --input N --output N"
         )
     if refusal.reason == "unmeterable":
         return (
-            "The agent made a request that may be billed and cannot be metered, such as for an image or "
-            "a batch, "
-            f"so the {budget_text(budget)} refused it. Such requests pass only with no blocking budget."
+            "The agent made a request that may be billed and cannot be metered, such as for an image or a "
+            f"batch, so the {budget_text(budget)} refused it. It can pass only with no blocking budget."
         )
     if refusal.reason == "unbounded":
         return (
@@ -114,7 +120,7 @@ def tier_note(report: RunReport) -> str:
 def line_notes(report: RunReport) -> list[str]:
     notes = []
     if report.bad_lines:
-        notes.append(f"{plural(report.bad_lines, 'bad usage line')} could not be read, and not counted.")
+        notes.append(f"{plural(report.bad_lines, 'bad usage line')} could not be read or counted.")
     if report.conflicting_lines:
         notes.append(
             f"{plural(report.conflicting_lines, 'usage line')} repeated a sequence with different "

@@ -18,7 +18,7 @@ from supervisor.waiting import first_of
 async def wrap(gate: Gate, plan: Plan, interrupt: asyncio.Event, format_note: Callable[[str], str]) -> int:
     """Gives the exit code."""
     stdout, stderr = Sink(1), Sink(2)
-    run = Run(gate, plan, lambda text: stderr.write(f"{format_note(text)}\n".encode(errors="replace")))
+    run = Run(gate, plan, lambda text: stderr.write_line(format_note(text)))
     bridge = Bridge(run, stdout)
     run.on_refusal = bridge.refused
 

@@ -4,7 +4,7 @@ import asyncio
 import itertools
 from collections.abc import Callable
 
-from meter.documents import Document, part
+from meter.documents import Document, name, part
 from supervisor.acp import messages
 from supervisor.lines import MAX_LINE_BYTES, LineFramer
 from supervisor.results import AgentError, Stage, exit_detail
@@ -104,9 +104,10 @@ class Connection:
 def _result_of(reply: Document, stage: Stage) -> Document:
     if reply.get("error") is None:
         return part(reply.get("result"))
-    code = part(reply["error"]).get("code")
+    error = part(reply["error"])
+    code, words = error.get("code"), name(error.get("message")).lower()
     # Agents also use this code for failures in general, which is not a login once a turn is under way.
-    if code == messages.AUTH_REQUIRED and (stage != "prompt" or "auth" in str(reply["error"]).lower()):
+    if code == messages.AUTH_REQUIRED and (stage != "prompt" or "auth" in words):
         raise AgentError(
             stage,
             "configuration",

@@ -21,6 +21,10 @@ def check_prompt(text: str) -> None:
         raise InvalidError("The prompt is empty.")
     if len(text) > MAX_PROMPT_CHARACTERS:
         raise InvalidError(f"The prompt is longer than {MAX_PROMPT_CHARACTERS:,} characters.")
+    try:
+        text.encode()
+    except UnicodeEncodeError:
+        raise InvalidError("The prompt is not UTF-8. Save it with that encoding.") from None
 
 
 class Conversation:
@@ -109,14 +113,17 @@ class Conversation:
             ending = ending_by_agent((await self.connection.result(self._reply, "prompt")).get("stopReason"))
         except AgentError as error:
             ending = error.ending
+            if self._unanswered:
+                run.child.write(messages.cancel(self.session))
         # Usage lines written before the answer belong to the turn, even if they are read after it.
         await run.catch_up()
         self.transcript = None
         if transcript.cause:
             return ending_by_us(transcript.cause)
-        if run.plan.upstream and run.meter.calls_seen == self._calls_before:
+        # An agent that died may never have come to its first call.
+        if run.plan.upstream and self.answered and run.meter.calls_seen == self._calls_before:
             run.note(wording.BYPASS_WARNING)
-        elif (run.meter.last_status or 0) >= 400:
+        elif run.meter.calls_seen > self._calls_before and (run.meter.last_status or 0) >= 400:
             run.note(f"The last model call was answered with status {run.meter.last_status}.")
         return ending
 

@@ -12,6 +12,7 @@ METHOD_NOT_FOUND = -32601
 AUTH_REQUIRED = -32000
 MAX_CONTEXT_TOKENS = 2**53
 CANCELLED = {"outcome": {"outcome": "cancelled"}}
+_FIELDS = {"id", "method", "params", "result", "error"}
 _TOOL_KINDS = (
     "read",
     "edit",
@@ -33,11 +34,11 @@ def encode(**fields: Any) -> bytes:
 def decode(line: bytes) -> Document | None:
     """A JSON-RPC message; None for anything else that a program may print."""
     message = parse(line) if line.lstrip(b" \t\xef\xbb\xbf").startswith(b"{") else None
-    return (
-        message
-        if message and (type(message.get("method")) is str or "result" in message or "error" in message)
-        else None
-    )
+    # A log record may have a `method` or an `error` too, but it has other fields beside them.
+    if not message or ("jsonrpc" not in message and not message.keys() <= _FIELDS):
+        return None
+    is_reply = "id" in message and ("result" in message or "error" in message)
+    return message if is_reply or type(message.get("method")) is str else None
 
 
 def id_of(message: Document) -> int | str | None:

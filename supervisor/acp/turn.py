@@ -1,7 +1,7 @@
 """One prompt and all that comes of it."""
 
 import asyncio
-from collections.abc import AsyncIterator
+from collections.abc import AsyncIterator, Iterable
 
 from meter.documents import Document, name, part
 from supervisor.acp import messages
@@ -10,6 +10,12 @@ from supervisor.secrets import Masker
 
 MAX_TEXT_CHARACTERS = 128 * 2**20
 MAX_RECORDS = 10_000
+
+
+def _joined(chunks: Iterable[str]) -> str:
+    """An agent in JavaScript may cut a character in two, and send each half in a chunk of its own."""
+    text = "".join(chunks)
+    return text if text.isascii() else text.encode("utf-16", "surrogatepass").decode("utf-16", "replace")
 
 
 class Transcript:
@@ -34,8 +40,14 @@ class Transcript:
             if chunk is None:
                 break
             last.append(chunk)
-        answer = "".join(reversed(last))
-        return answer if answer.strip() else "".join(filter(None, self.chunks))
+        answer = _joined(reversed(last))
+        return answer if answer.strip() else _joined(filter(None, self.chunks))
+
+    @property
+    def said(self) -> str:
+        """All the text so far, with a new line wherever a tool call came between."""
+        chunks = self.chunks[:-1] if self.chunks[-1:] == [None] else self.chunks
+        return _joined("\n" if chunk is None else chunk for chunk in chunks)
 
     def update(self, update: Document) -> None:
         kind = update.get("sessionUpdate")

@@ -7,7 +7,7 @@ import sys
 import click
 
 from ledger.errors import TallygateError
-from supervisor.cli.output import note
+from supervisor.cli.output import discard, note
 
 INTERRUPTED = 130
 # Each command has a module of its name, and this line in the help.
@@ -61,16 +61,31 @@ def cli() -> None:
 
 
 def main() -> None:
+    _fill_closed_streams()
     for stream in (sys.stdout, sys.stderr):
         if hasattr(stream, "reconfigure"):
             stream.reconfigure(errors="replace")
     code = _exit_code()
-    try:
-        sys.stdout.flush()
-    except BrokenPipeError:
-        # The reader has all that it wants. Keep the interpreter from trying again as it exits.
-        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+    for stream in (sys.stdout, sys.stderr):
+        try:
+            stream.flush()
+        except OSError as error:
+            # Keep the interpreter from trying again as it exits.
+            discard(stream)
+            # A reader that has gone has all that it wants.
+            if stream is sys.stdout and not isinstance(error, BrokenPipeError) and not code:
+                note(f"Error: {error.strerror}")
+                code = 1
     sys.exit(code)
+
+
+def _fill_closed_streams() -> None:
+    """Else the next file or socket that we opened would be taken for that stream."""
+    for name in ("stdin", "stdout", "stderr"):
+        if getattr(sys, name) is None:
+            descriptor = os.open(os.devnull, os.O_RDWR)
+            os.set_inheritable(descriptor, True)
+            setattr(sys, name, os.fdopen(descriptor, "r" if name == "stdin" else "w", closefd=False))
 
 
 def _exit_code() -> int:

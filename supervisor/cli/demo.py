@@ -31,7 +31,8 @@ def command() -> None:
         result, calls, tokens = run_loop(_spend(home))
         if not result.budget_exhausted:
             raise TallygateError(" ".join(["The demo was not stopped by its budget.", *result.notes]))
-        say(f"The agent's last words: {result.partial_output}")
+        last_words = (result.partial_output or "").rpartition("\n")[2]
+        say(f"The agent's last words: {last_words}")
         say(f"The stand-in model's own bill: {calls} calls, {tokens:,} tokens.")
         with home.database() as database:
             say("\n$ tallygate report")

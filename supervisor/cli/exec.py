@@ -21,10 +21,10 @@ def command(launch: Launch) -> int:
     """
     home = Home.open()
     plan = Plan(home, launch)
-    allow_many_connections()
 
     async def main() -> int:
         async with Gate.open(home) as gate:
-            return await execute(gate, plan, aside)
+            # Our limit is raised only once the program has inherited the user's own.
+            return await execute(gate, plan, aside, allow_many_connections)
 
     return run_loop(main())

@@ -10,6 +10,7 @@ from typing import Any, TypeVar
 
 import click
 
+from ledger.budgets import Unit
 from ledger.errors import InvalidError
 from ledger.money import decimal_text
 from supervisor import settings, values
@@ -41,6 +42,8 @@ def launch_options(function: Callable[..., int]) -> Callable[..., int]:
         "limits",
         multiple=True,
         metavar="AMOUNT",
+        # Read at once: an unquoted $2 vanishes, and the option that is taken in its place would be missed.
+        callback=lambda _, __, texts: [parse_option("--budget", values.amount, text) for text in texts],
         help="A limit for this run: '$2' or '500k tokens'.",
     )
     @click.argument("command", nargs=-1, type=click.UNPROCESSED)
@@ -49,15 +52,14 @@ def launch_options(function: Callable[..., int]) -> Callable[..., int]:
         name: str | None,
         pairs: tuple[str, ...],
         upstream: str | None,
-        limits: tuple[str, ...],
+        limits: list[tuple[Unit, int]],
         command: tuple[str, ...],
         **others: Any,
     ) -> int:
         given = settings_from(pairs)
         if upstream is not None:
             given["metering.upstream_base_url"] = upstream
-        for text in limits:
-            unit, limit = parse_option("--budget", values.amount, text)
+        for unit, limit in limits:
             given[f"budget.{unit}.per_run"] = decimal_text(limit) if unit == "dollars" else str(limit)
         return function(
             Launch(command, name, settings.checked(given), dict(os.environ), os.getcwd()), **others

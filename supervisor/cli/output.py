@@ -1,10 +1,11 @@
 """Write results to stdout and notes to stderr. Text from outside never reaches a terminal as a command."""
 
 import json
+import os
 import re
 import sys
 from collections.abc import Iterable, Mapping
-from typing import Any
+from typing import Any, TextIO
 
 SCHEMA_VERSION = 1
 UNKNOWN = "—"
@@ -27,6 +28,12 @@ def note(text: str) -> None:
     except OSError:
         # Nobody is listening, which is no reason to abandon a run.
         return
+
+
+def discard(stream: TextIO) -> None:
+    """Send what is yet to be written to a stream nowhere."""
+    with open(os.devnull, "wb") as nowhere:
+        os.dup2(nowhere.fileno(), stream.fileno())
 
 
 def say_json(document: Mapping[str, Any]) -> None:

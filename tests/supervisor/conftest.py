@@ -70,7 +70,7 @@ class Command:
         return process
 
     def __call__(self, *arguments, input=None, code=None, **options):
-        """Gives the CompletedProcess. It must show no traceback, and must exit with `code` if one is given."""
+        """Gives the CompletedProcess. It must show no traceback, and exit with `code` if that is given."""
         process = self.start(*arguments, **options)
         out, err = process.communicate(input, timeout=PATIENCE_SECONDS)
         assert "Traceback" not in str(err), err
