@@ -3,7 +3,6 @@
 import asyncio
 import os
 import signal
-import stat
 import termios
 import tty
 from collections.abc import Callable
@@ -73,9 +72,6 @@ def _terminal_ends() -> tuple[int, int]:
     """A pseudo-terminal for the program's stderr, so that it keeps its colours while we read it."""
     ours, theirs = os.openpty()
     tty.setraw(theirs)
-    # A pager opens stderr's terminal to read keys. If it may not, it turns to the real one.
-    with suppress(OSError):
-        os.fchmod(theirs, stat.S_IWUSR)
     sizer = os.dup(ours)
 
     def resize() -> None:

@@ -7,7 +7,7 @@ from collections.abc import Callable, Iterator
 from contextlib import suppress
 from itertools import pairwise
 from pathlib import Path
-from typing import Literal, NamedTuple
+from typing import BinaryIO, Literal, NamedTuple
 
 from ledger.windows import timestamp_text
 from supervisor.home import open_private
@@ -33,6 +33,10 @@ class Log:
         self.path = path
         self.mask: Callable[[str], str] = str
         self._file = open_private(path)
+        if self._file.tell():
+            # A crash may have cut the last record short, and it must not take the next one with it.
+            with suppress(OSError):
+                self._file.write(b"\n")
 
     def write(self, stream: Stream, text: str) -> None:
         text = self.mask(text)
@@ -75,10 +79,17 @@ def read_log(path: Path, follow: bool = False) -> Iterator[Line]:
                     break
                 else:
                     time.sleep(FOLLOW_S)
-                    rotated = not os.path.samestat(os.fstat(file.fileno()), path.stat())
+                    rotated = not _is_at(file, path)
         if not follow:
             return
         time.sleep(FOLLOW_S)
+
+
+def _is_at(file: BinaryIO, path: Path) -> bool:
+    try:
+        return os.path.samestat(os.fstat(file.fileno()), path.stat())
+    except FileNotFoundError:
+        return False
 
 
 def _files(path: Path) -> list[Path]:
