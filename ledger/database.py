@@ -192,7 +192,12 @@ def _sqlite(path: Path) -> Engine:
             ) from None
     engine = sqlalchemy.create_engine(
         URL.create("sqlite", database=str(path)),
-        connect_args={"timeout": LOCK_WAIT_S, "isolation_level": None, "check_same_thread": False},
+        connect_args={
+            "timeout": LOCK_WAIT_S,
+            "isolation_level": None,
+            "check_same_thread": False,
+            "cached_statements": 512,
+        },
         hide_parameters=True,
     )
 

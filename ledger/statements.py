@@ -1,14 +1,20 @@
 """The statements that every batch runs, compiled once, and taking plain tuples."""
 
+import re
 from collections.abc import Sequence
+from itertools import chain
 from typing import Any
 
 from sqlalchemy import Connection, Dialect, Insert, Table, bindparam
 from sqlalchemy.dialects import sqlite
+from sqlalchemy.exc import DBAPIError
 from sqlalchemy.sql.dml import UpdateBase
 
 from ledger import schema
 from ledger.usage import Sums
+
+ROWS_A_STATEMENT = 40
+_ONE_ROW = re.compile(r"(?<=VALUES )\([^)]*\)|(?<= IN \()[^)]*")
 
 
 def upsert(dialect: Dialect, table: Table, adding: Sequence[str] = ()) -> Insert:
@@ -29,13 +35,31 @@ def upsert(dialect: Dialect, table: Table, adding: Sequence[str] = ()) -> Insert
 
 
 class Statement:
-    """Its values are in the order of the table's columns; those of a WHERE clause come last."""
+    """A statement for one row, run for many at once. Values are in the order of the table's columns.
+
+    Rows go in one statement, not through `executemany`: SQLite's driver gives up the interpreter for every
+    row, and each time the event loop takes it there are two thread switches.
+    """
 
     def __init__(self, dialect: Dialect, statement: UpdateBase) -> None:
-        self._sql = str(statement.compile(dialect=dialect))
+        sql = str(statement.compile(dialect=dialect))
+        found = _ONE_ROW.search(sql)
+        self._pieces = (sql[: found.start()], found[0], sql[found.end() :]) if found else ("", sql, "")
+        self._driver_error = dialect.loaded_dbapi.Error
 
     def run(self, connection: Connection, rows: list[tuple[Any, ...]]) -> int:
-        return connection.exec_driver_sql(self._sql, rows).rowcount if rows else 0
+        """Gives how many rows it changed. The connection must be in a transaction."""
+        before, row, after = self._pieces
+        changed = 0
+        for start in range(0, len(rows), ROWS_A_STATEMENT):
+            some = rows[start : start + ROWS_A_STATEMENT]
+            try:
+                cursor = connection.connection.cursor()
+                cursor.execute(before + ",".join([row] * len(some)) + after, list(chain.from_iterable(some)))
+            except self._driver_error as error:
+                raise DBAPIError.instance(None, None, error, self._driver_error) from error
+            changed += cursor.rowcount
+        return changed
 
 
 class Statements:
@@ -43,7 +67,7 @@ class Statements:
         holds, engines = schema.holds, schema.engines
         self.add_entries = Statement(dialect, schema.entries.insert())
         self.add_holds = Statement(dialect, holds.insert())
-        self.drop_holds = Statement(dialect, holds.delete().where(holds.c.call == bindparam("settled")))
+        self.drop_holds = Statement(dialect, holds.delete().where(holds.c.call.in_([bindparam("call")])))
         self.add_to_rollups = Statement(dialect, upsert(dialect, schema.rollups, Sums._fields))
         self.save_balances = Statement(dialect, upsert(dialect, schema.balances))
         self.save_engine = Statement(dialect, upsert(dialect, engines))

@@ -27,6 +27,8 @@ RENEW_EVERY_S = 5.0
 RETRY_S = 0.2
 # How often waiting calls look for room that another engine has freed.
 POLL_S = 0.02
+# How long a settlement waits to share a commit, and so a sync to disk, with the next call's hold.
+RIDE_S = 0.003
 WATCH_S = 0.5
 # PostgreSQL's class of errors for a value that is too large, such as for an index.
 _PAST_A_LIMIT = "54"
@@ -61,6 +63,7 @@ class Writer:
         self._waiting: list[Ask] = []
         self._answers: dict[Ask, asyncio.Future[Answer]] = {}
         self._wake = asyncio.Event()
+        self._alarm: asyncio.TimerHandle | None = None
         self._busy_since: float | None = None
         self._failure: str | None = None
         self._trusts_leases_from = 0.0
@@ -81,7 +84,14 @@ class Writer:
     def submit(self, order: Order) -> None:
         """Queue an order. It is tried until it is committed."""
         self._queue.append(order)
-        self._wake.set()
+        if isinstance(order, Settle) and not self._waiting:
+            self._wake_within(RIDE_S)
+        else:
+            self._wake.set()
+
+    def _wake_within(self, wait_s: float) -> None:
+        if self._alarm is None and self._busy_since is None:
+            self._alarm = self._loop.call_later(wait_s, self._wake.set)
 
     async def ask(self, ask: Ask) -> Answer:
         """Hold a call, waiting for room if need be. The hold is then on disk, and must be settled."""
@@ -141,12 +151,15 @@ class Writer:
     async def _work(self) -> None:
         queue = self._queue
         while True:
-            if not queue:
-                self._wake.clear()
-                poll = self._loop.call_later(POLL_S, self._wake.set) if self._waiting else None
+            if not self._wake.is_set():
+                if queue or self._waiting:
+                    self._wake_within(RIDE_S if queue else POLL_S)
                 await self._wake.wait()
-                if poll:
-                    poll.cancel()
+            if self._alarm:
+                self._alarm.cancel()
+                self._alarm = None
+            if len(queue) <= MAX_BATCH:
+                self._wake.clear()
             fresh = [queue.popleft() for _ in range(min(len(queue), MAX_BATCH))]
             orders = [*self._waiting, *(item for item in fresh if not isinstance(item, asyncio.Future))]
             self._waiting = []

@@ -20,7 +20,7 @@ def encoding_of(header: str | None) -> str:
 async def receive(request: web.BaseRequest) -> tuple[bytes, bytes]:
     """The body as it came, and decoded."""
     content = request.content
-    if (request.content_length or 0) > MAX_BODY_BYTES:
+    if not content.is_eof() and (request.content_length or 0) > MAX_BODY_BYTES:
         raise AnsweredError(Answer.TOO_LARGE)
     try:
         sent = content.read_nowait() if content.is_eof() else await _rest(request)
@@ -33,13 +33,13 @@ async def receive(request: web.BaseRequest) -> tuple[bytes, bytes]:
 async def _rest(request: web.BaseRequest) -> bytes:
     if request.headers.get("Expect", "").lower() == "100-continue" and request.transport:
         request.transport.write(b"HTTP/1.1 100 Continue\r\n\r\n")
-    body = bytearray()
+    chunks, size = [], 0
     async with asyncio.timeout(MAX_BODY_WAIT_S):
         while chunk := await request.content.readany():
-            body += chunk
-            if len(body) > MAX_BODY_BYTES:
+            chunks.append(chunk)
+            if (size := size + len(chunk)) > MAX_BODY_BYTES:
                 raise AnsweredError(Answer.TOO_LARGE)
-    return bytes(body)
+    return b"".join(chunks)
 
 
 def _decoded(sent: bytes, encoding: str) -> bytes:

@@ -56,7 +56,8 @@ class Exchange:
         protocol, destination = self._connection.protocol, self._destination
         assert protocol is not None
         # Host, and the credential of a forward proxy that is spoken to in the clear.
-        headers = CIMultiDict([*destination.headers.items(), *headers.items()])
+        own, headers = headers, destination.headers.copy()
+        headers.extend(own)
         if body or method in ("POST", "PUT", "PATCH"):
             headers["Content-Length"] = str(len(body))
         if destination.proxy and not destination.is_ssl():

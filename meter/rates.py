@@ -1,7 +1,7 @@
 """A model's rates at one moment, and what usage comes to at them. Integers only."""
 
+from bisect import bisect_left
 from collections.abc import Mapping
-from dataclasses import dataclass
 from decimal import Decimal
 from typing import NamedTuple
 
@@ -66,6 +66,8 @@ class Card:
     def __init__(self, rates: Mapping[str, Rate]) -> None:
         self.rates = {unit: rates[unit] for unit in UNITS if unit in rates}
         self._rows = [(unit, rate, UNITS[unit]) for unit, rate in self.rates.items()]
+        self._tier_starts = sorted({start for rate in self.rates.values() for start, _ in rate.tiers})
+        self._dearest: dict[tuple[tuple[str, ...], int], int] = {}
 
     def exact_cost(self, usage: Usage, details: Mapping[str, int], tier_tokens: int | None = None) -> int:
         """In 1/SCALE of a nano-dollar."""
@@ -89,10 +91,12 @@ class Card:
         return total
 
     def dearest(self, units: tuple[str, ...], input_tokens: int) -> int:
-        most = 0
-        for unit in units:
-            if rate := self.rates.get(unit):
-                most = max(most, rate.most(input_tokens))
+        """The highest rate that a call with up to this much input can pay for any of these units."""
+        key = (units, bisect_left(self._tier_starts, input_tokens))
+        most = self._dearest.get(key)
+        if most is None:
+            rates = (self.rates[unit].most(input_tokens) for unit in units if unit in self.rates)
+            most = self._dearest[key] = max(rates, default=0)
         return most
 
 
@@ -101,8 +105,7 @@ def rounded(exact_cost: int) -> int:
     return (exact_cost + SCALE // 2) // SCALE
 
 
-@dataclass(frozen=True)
-class OwnRates:
+class OwnRates(NamedTuple):
     """Dollars per million tokens, as a user gives them."""
 
     input: Decimal | None = None

@@ -19,7 +19,7 @@ _HOP_BY_HOP = frozenset(
     | {"proxy-authenticate", "proxy-authorization", "proxy-connection"}
 )
 # These are about our own request, and the pool writes them.
-_OURS = ("Host", "Content-Length", "Expect")
+_NOT_FORWARDED = _HOP_BY_HOP | {"host", "content-length", "expect"}
 _VERSION = re.compile(r"/v1(?:beta1?)?$")
 _CLIMBS = re.compile(r"(?:^|[/\\])\.\.(?:[/\\;]|$)")
 
@@ -79,19 +79,19 @@ class Upstream:
         self, received: MultiMapping[str], query: str, token: str, usual_header: str
     ) -> CIMultiDict[str]:
         """The request's headers, with our key for the run token. A credential of the agent's own stays."""
-        headers = end_to_end(received)
-        for name in _OURS:
-            headers.popall(name, None)
+        headers = end_to_end(received, _NOT_FORWARDED)
         signed = bool(query and _KEY_IN_QUERY.search(query))
-        for name in KEY_HEADERS:
-            if name in headers:
-                signed = signed or any(map(_is_credential, headers.getall(name)))
         # The token may be in other headers too, such as a gateway's own. It stays here, and they get no key.
         for name, value in [header for header in headers.items() if token in header[1]]:
-            others = [other for other in headers.popall(name, ()) if token not in other]
+            for other in headers.popall(name, ()):
+                if token not in other:
+                    headers.add(name, other)
             if self.key and name.lower() in _KEY_HEADERS_LOWER:
-                others.append(value.replace(token, self.key))
-            headers.extend([(name, other) for other in others])
+                headers.add(name, value.replace(token, self.key))
+                signed = True
+        signed = signed or any(
+            _is_credential(value) for name in KEY_HEADERS for value in headers.getall(name, ())
+        )
         if self.key and not signed:
             name = self.key_header or usual_header
             headers[name] = f"Bearer {self.key}" if name == "Authorization" else self.key
@@ -102,14 +102,15 @@ def _is_credential(value: str) -> bool:
     return value.strip().lower() not in ("", "bearer")
 
 
-def end_to_end(received: MultiMapping[str]) -> CIMultiDict[str]:
+def end_to_end(received: MultiMapping[str], dropped: frozenset[str] = _HOP_BY_HOP) -> CIMultiDict[str]:
     """Headers without those that are about one connection. Repeated ones stay repeated."""
     headers = CIMultiDict(received)
+    for name in dropped.intersection(map(str.lower, received)):
+        del headers[name]
     for listed in received.getall("Connection", ()):
-        for name in listed.split(","):
-            headers.popall(name.strip(), None)
-    for name in _HOP_BY_HOP:
-        headers.popall(name, None)
+        if listed != "keep-alive":
+            for name in listed.split(","):
+                headers.popall(name.strip(), None)
     return headers
 
 

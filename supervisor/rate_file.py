@@ -1,6 +1,5 @@
 """The rates that a user has stored for single models."""
 
-from dataclasses import asdict, fields
 from decimal import Decimal
 from pathlib import Path
 
@@ -8,7 +7,7 @@ from ledger.errors import InvalidError
 from meter.rates import OwnRates
 from supervisor import toml_files, values
 
-_KINDS = [field.name for field in fields(OwnRates)]
+_KINDS = OwnRates._fields
 
 
 def read_rates(path: Path) -> dict[str, OwnRates]:
@@ -20,6 +19,8 @@ def read_rates(path: Path) -> dict[str, OwnRates]:
             raise InvalidError(
                 f"{path}: {key!r} must be a model's name, a dot, and one of {', '.join(_KINDS)}."
             )
+        if not text.strip():
+            raise InvalidError(f"{path}: {key} is empty. Give dollars per million tokens, or remove the line.")
         try:
             models.setdefault(model, {})[kind] = values.rate(text)
         except InvalidError as error:
@@ -31,7 +32,7 @@ def write_rates(path: Path, model: str, rates: OwnRates) -> bool:
     """Replace a model's rates. Gives whether it had any."""
     changes = {
         f"{model.lower()}.{kind}": None if rate is None else f"{rate:f}"
-        for kind, rate in asdict(rates).items()
+        for kind, rate in rates._asdict().items()
     }
     return toml_files.write_values(path, changes, _spelt)
 

@@ -1,7 +1,7 @@
 """The files that users may edit: TOML, read as dotted keys with text values."""
 
+import asyncio
 import shlex
-import time
 import tomllib
 from collections.abc import Callable, Iterator, Mapping, MutableMapping
 from pathlib import Path
@@ -11,8 +11,6 @@ from ledger.errors import InvalidError, TallygateError
 from supervisor.home import editing, version_of, write_whole
 
 MAX_FILE_BYTES = 2**20
-# Calls that arrive together share one look at a file. Nobody can edit it and call again sooner.
-LOOK_EVERY_S = 0.001
 
 _T = TypeVar("_T")
 
@@ -66,12 +64,13 @@ class Watched(Generic[_T]):
         self._paths, self._load, self._warn = list(map(str, paths)), load, warn
         self._version = list(map(version_of, self._paths))
         self._value = load()
-        self._good_until = 0.0
+        self._looked_at = 0.0
 
     def __call__(self) -> _T:
-        if (now := time.monotonic()) < self._good_until:
+        # uvloop's time stands still within a turn of the loop, so calls that arrive together share one look.
+        if (now := asyncio.get_running_loop().time()) == self._looked_at:
             return self._value
-        self._good_until = now + LOOK_EVERY_S
+        self._looked_at = now
         if (version := list(map(version_of, self._paths))) != self._version:
             self._version = version
             try:

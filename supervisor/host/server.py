@@ -1,6 +1,7 @@
 """Be the host of a state folder, until told to leave."""
 
 import asyncio
+import gc
 import logging
 import os
 import time
@@ -22,6 +23,7 @@ from supervisor.host.jobs import Jobs
 from supervisor.host.listening import Listen, control_socket
 from supervisor.host.sidecar import Sidecar
 
+YOUNG_OBJECTS = 10_000
 IDLE_S = 3.0
 IDLE_POLL_S = 0.25
 LAST_ANSWERS_S = 5.0
@@ -52,7 +54,7 @@ async def serve(home: Home, listen: Listen, background: bool, leave: asyncio.Eve
         address = Address(os.getpid(), private.getsockname(), listen.url(public.getsockname()[1]), background)
         write_address(home, None)
         gate = await stack.enter_async_context(Gate.open(home))
-        gate.prices.begin_loading()
+        gate.prices.begin_loading().add_done_callback(lambda _: _spare_the_collector())
         sidecar = Sidecar(gate)
         metrics = Metrics(
             gate.database, gate.writer, gate.proxy, gate.instruments, lambda: _states(home), lifecycle.STATES
@@ -82,6 +84,12 @@ async def serve(home: Home, listen: Listen, background: bool, leave: asyncio.Eve
                     leave.set()
             draining = asyncio.create_task(sidecar.drain())
         await asyncio.gather(draining, jobs.finished())
+
+
+def _spare_the_collector() -> None:
+    """Modules and price data last for ever, and a call's objects are freed by their counts."""
+    gc.freeze()
+    gc.set_threshold(YOUNG_OBJECTS)
 
 
 async def _bury(agent: registry.Registered) -> None:
