@@ -6,7 +6,7 @@ import pytest
 
 from ledger.run_reports import run_reports
 from ledger.selection import Selection
-from supervisor import budgeting
+from supervisor import budgeting, child
 from supervisor.home import Home
 from supervisor.results import Context
 from tests.supervisor.delegating import NEVER_MS, RATES, delegate, failure, noted
@@ -135,17 +135,19 @@ async def test_what_has_no_price_is_refused_under_a_dollar_budget(upstream, step
     ("steps", "eof"),
     [([["stop", "end_turn"], ["call", 1, {"padding": "x" * 100_000}]], []), ([], [["usage", 90_000, 0]])],
 )
-async def test_a_refusal_after_the_turn_changes_nothing(upstream, tmp_path, steps, eof):
-    # The flood makes reading pause, so the answer is still in the pipe when the refusal comes.
+async def test_a_refusal_after_the_turn_changes_nothing(upstream, tmp_path, monkeypatch, steps, eof):
+    # Reading rests as long as it ever does, so the answer is still in the pipe when the refusal comes.
+    monkeypatch.setattr(child, "MOMENT_S", 0)
+    monkeypatch.setattr(child, "REST_FACTOR", 10**9)
     result = await delegate(
-        ["flood", 3000],
+        ["say", "Done."],
         *steps,
         ["touch", str(tmp_path / "done")],
         agent=command(eof=[["wait_file", tmp_path / "done"], *eof]),
         upstream=upstream,
         settings={"budget.tokens.per_run": "5000"},
     )
-    assert (result.exit_code, result.budget_exhausted, result.text) == (0, False, "x" * 3000)
+    assert (result.exit_code, result.budget_exhausted, result.text) == (0, False, "Done.")
     assert upstream.calls == []
 
 
