@@ -28,6 +28,7 @@ class Answer(Enum):
     STOPPING = 402, "run_stopping", "This run is ending."
     CROWDED = 503, "budget_busy", "Other calls hold all the room in the budget."
     OVERLOADED = 503, "proxy_overloaded", "The proxy has too many calls open."
+    LEAVING = 503, "host_stopping", "The host is stopping, so the call was not sent."
     UNWRITABLE = 503, "ledger_unwritable", "The ledger cannot be written, so the call was not sent."
     UNREACHABLE = 502, "upstream_unreachable", "The upstream could not be reached."
     BROKEN = 502, "upstream_broken", "The upstream closed the connection without an answer."
