@@ -15,7 +15,7 @@ from ledger.admission import Refusal
 from ledger.errors import BudgetExhaustedError, TallygateError, TimedOutError, WrongStateError
 from supervisor import lifecycle, processes, wording
 from supervisor.acp.conversation import Conversation, ReopeningError
-from supervisor.acp.turn import Transcript, Turn
+from supervisor.acp.turn import MAX_RECORDS, Transcript, Turn
 from supervisor.gate import Gate
 from supervisor.lifecycle import AT_REST, Event, State
 from supervisor.logs import Log
@@ -46,6 +46,7 @@ class Agent:
         self.started: asyncio.Future[list[str]] = asyncio.get_running_loop().create_future()
         self._gate, self._lock = gate, lock
         self._log = Log(registered.log)
+        # Those of the start, then those of the latest turn.
         self._notes: list[str] = []
         self._conversation: Conversation | None = None
         self._turn: asyncio.Task[Result] | None = None
@@ -72,10 +73,15 @@ class Agent:
             raise BudgetExhaustedError(wording.refusal_text(refusal))
         conversation, transcript = self._idle_conversation(), Transcript()
         conversation.prompt(text, transcript)
+        self._notes = transcript.notes
         conversation.run.note("Turn started.", quiet=True)
 
         async def outcome() -> Result:
-            return await result_of(conversation.run, transcript, await conversation.ending())
+            ending, run = await conversation.ending(), conversation.run
+            # A run does not repeat a note, but each refused turn needs the figures.
+            if run.refusal and (said := run.mask(wording.refusal_text(run.refusal))) not in transcript.notes:
+                transcript.note(said)
+            return await result_of(run, transcript, ending)
 
         async def report(turn: asyncio.Task[Result]) -> Result:
             result = await turn
@@ -142,10 +148,9 @@ class Agent:
             log.error("The state of %s cannot be saved: %s", self.registered.name, error.strerror)
 
     def _note(self, text: str) -> None:
-        if not self.started.done():
-            self._notes += [] if text in self._notes else [text]
-        elif self._conversation and self._conversation.transcript:
-            self._conversation.transcript.note(text)
+        wanted = not self.started.done() or (self._turn and not self._turn.done())
+        if wanted and len(self._notes) < MAX_RECORDS and text not in self._notes:
+            self._notes.append(text)
         log.info("%s: %s", self.registered.name, text)
 
     async def _signal(self, number: signal.Signals) -> None:
@@ -234,11 +239,12 @@ class Agent:
         try:
             if refusal := await run.used_up():
                 raise BudgetExhaustedError(wording.refusal_text(refusal))
-            if self._stopping.is_set():
-                return
             self._gate.environments[run.id] = plan.launch.environment
-            await conversation.start()
-            self._save(run=run.id, process=run.child.identity)
+            async with self._gate.launching():
+                if self._stopping.is_set():
+                    return
+                await conversation.start()
+                self._save(run=run.id, process=run.child.identity)
             await self._unless_stopped(self._converse(conversation, session))
         finally:
             enforcing, self._enforcing = list(self._enforcing.values()), {}

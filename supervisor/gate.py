@@ -5,6 +5,7 @@ import logging
 import os
 import secrets
 import socket
+import time
 from collections.abc import AsyncIterator, Callable, Mapping
 from contextlib import AsyncExitStack, asynccontextmanager
 from typing import Protocol, TypeVar
@@ -47,6 +48,8 @@ class Gate:
         self.listeners: dict[str, Listener] = {}
         # By run: its caller's variables, in which a webhook's secret is looked for first.
         self.environments: dict[str, Mapping[str, str]] = {}
+        self._launching = asyncio.Lock()
+        self._next_launch = 0.0
         self.instruments = Instruments()
         self.webhooks = Webhooks(home.secrets)
         owner = Owner(secrets.token_hex(8), processes.machine(), processes.identity(), processes.is_alive)
@@ -68,6 +71,15 @@ class Gate:
             # The first batch charges the holds of dead engines, which must show before any budget is read.
             await gate.writer.flush()
             yield gate
+
+    @asynccontextmanager
+    async def launching(self) -> AsyncIterator[None]:
+        """Starting a process blocks the event loop, so many take turns, and leave the proxy half the time."""
+        async with self._launching:
+            await asyncio.sleep(self._next_launch - time.monotonic())
+            began = time.monotonic()
+            yield
+            self._next_launch = 2 * time.monotonic() - began
 
     async def read(self, query: Callable[[Connection], _T]) -> _T:
         def run() -> _T:

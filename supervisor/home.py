@@ -50,14 +50,15 @@ class Home:
         return self.root / "prices.toml"
 
 
-def write_whole(path: Path, data: bytes) -> None:
+def write_whole(path: Path, data: bytes, durable: bool = True) -> None:
     """Replace a file with one that only the user can read. A link is followed, not replaced."""
     path = path.resolve()
     with tempfile.NamedTemporaryFile(dir=path.parent, prefix=".", delete=False) as draft:
         try:
             draft.write(data)
             draft.flush()
-            os.fsync(draft.fileno())
+            if durable:
+                os.fsync(draft.fileno())
             os.replace(draft.name, path)
         except BaseException:
             os.unlink(draft.name)

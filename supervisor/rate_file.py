@@ -20,7 +20,9 @@ def read_rates(path: Path) -> dict[str, OwnRates]:
                 f"{path}: {key!r} must be a model's name, a dot, and one of {', '.join(_KINDS)}."
             )
         if not text.strip():
-            raise InvalidError(f"{path}: {key} is empty. Give dollars per million tokens, or remove the line.")
+            raise InvalidError(
+                f"{path}: {key} is empty. Give dollars per million tokens, or remove the line."
+            )
         try:
             models.setdefault(model, {})[kind] = values.rate(text)
         except InvalidError as error:

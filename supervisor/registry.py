@@ -95,7 +95,8 @@ class Registered:
         return record
 
     def save(self, record: Record) -> None:
-        write_whole(self.folder / "state.json", json.dumps(asdict(record)).encode())
+        # The proxy shares the caller's event loop, and must not wait for the disk at each change of state.
+        write_whole(self.folder / "state.json", json.dumps(asdict(record)).encode(), durable=False)
 
 
 def lookup(home: Home, name: str) -> Registered | None:

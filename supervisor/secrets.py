@@ -55,8 +55,10 @@ def resolve(name: str, environment: Mapping[str, str], path: Path) -> str:
 
 class Masker:
     def __init__(self, values: Iterable[str]) -> None:
-        # A secret may also appear inside JSON, or one line at a time.
-        forms = {form for value in values for form in (value, json.dumps(value)[1:-1], *value.splitlines())}
+        # A secret may also appear one line at a time, in JSON, or in JSON that a message quotes.
+        forms = {form for value in values for form in (value, *value.splitlines())}
+        for _ in range(2):
+            forms |= {json.dumps(form, ensure_ascii=only)[1:-1] for form in forms for only in (True, False)}
         self._forms = sorted(
             (form for form in forms if len(form) >= MIN_MASKED_CHARACTERS), key=len, reverse=True
         )

@@ -52,8 +52,19 @@ class Sidecar:
         self._closed = False
 
     async def find(self, presented: str, afresh: bool) -> RunMeter | None:
-        if not afresh and (meter := self._meters.get(presented)):
-            return meter
+        meter = self._meters.get(presented)
+        if afresh or meter is None:
+            meter = await self._look_up(presented)
+        if meter and self._closed:
+            # A key outlives its host, so its client should try again.
+            raise AnsweredError(Answer.LEAVING)
+        return meter
+
+    async def drain(self) -> None:
+        self._closed = True
+        await asyncio.gather(*(meter.settle(SETTLE_WAIT_S) for meter in self._meters.values()))
+
+    async def _look_up(self, presented: str) -> RunMeter | None:
         try:
             async with self._lookups:
                 key = await self._gate.read(lambda connection: find_key(connection, presented))
@@ -64,12 +75,6 @@ class Sidecar:
         if presented not in self._meters:
             self._meters[presented] = self._meter_for(key)
         return self._meters[presented]
-
-    async def drain(self) -> None:
-        self._closed = True
-        for meter in self._meters.values():
-            meter.accepting = False
-        await asyncio.gather(*(meter.settle(SETTLE_WAIT_S) for meter in self._meters.values()))
 
     def _meter_for(self, key: Key) -> RunMeter:
         gate = self._gate
@@ -85,9 +90,7 @@ class Sidecar:
 
         try:
             files = [registry.get(gate.home, key.agent).settings_file, gate.home.secrets]
-            meter = RunMeter(Watched(files, terms, listener.note), gate.writer, gate.prices, listener.note)
-        except TallygateError as error:
+            return RunMeter(Watched(files, terms, listener.note), gate.writer, gate.prices, listener.note)
+        except (TallygateError, OSError) as error:
             listener.note(str(error))
             raise AnsweredError(Answer.UNROUTED) from None
-        meter.accepting = not self._closed
-        return meter
