@@ -115,6 +115,16 @@ async def test_hermes_is_routed_through_the_script_that_its_installer_writes(use
     await user.check_the_books()
 
 
+@pytest.mark.parametrize("name", ["gemini"])
+async def test_gemini_is_still_routed_when_it_reads_its_settings_again(user):
+    """It does so for a session in a folder other than its own, as an editor opens."""
+    write(user.home, user.agent.elsewhere(user.model.url))
+    user.agent = replace(user.agent, command=["sh", "-c", 'cd ../tmp && exec gemini --acp "$@"', "sh"])
+    user.settings |= {"preset": "gemini", "model": user.agent.model, "acp.handshake_timeout_ms": "60000"}
+    await user.run()
+    await user.check_the_books()
+
+
 @every_agent
 async def test_doctor_finds_nothing_wrong_and_leaves_the_upstream_alone(user):
     await user.tallygate("doctor", *user.options, "--", *user.agent.command)
