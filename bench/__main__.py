@@ -19,7 +19,9 @@ options = parser.parse_args()
 if unknown := set(options.names) - set(NAMES):
     parser.error(f"no such benchmark: {', '.join(unknown)}")
 if [name for _, name in socket.if_nameindex()] != ["lo"]:
-    sys.exit("The peers call home by default, so this runs only in a loopback-only namespace: use `make bench`.")
+    sys.exit(
+        "The peers call home by default, so this runs only in a loopback-only namespace: use `make bench`."
+    )
 
 most = resource.getrlimit(resource.RLIMIT_NOFILE)[1]
 resource.setrlimit(resource.RLIMIT_NOFILE, (min(most, 65_536), most))

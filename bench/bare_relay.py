@@ -26,7 +26,9 @@ async def relay(request):
 
 
 async def with_session(application):
-    async with aiohttp.ClientSession(connector=aiohttp.TCPConnector(limit=0), auto_decompress=False) as session:
+    async with aiohttp.ClientSession(
+        connector=aiohttp.TCPConnector(limit=0), auto_decompress=False
+    ) as session:
         application[SESSION] = session
         yield
 
@@ -34,4 +36,12 @@ async def with_session(application):
 application = web.Application(client_max_size=2**26)
 application.cleanup_ctx.append(with_session)
 application.router.add_post("/{path:.*}", relay)
-web.run_app(application, host="127.0.0.1", port=PORT, backlog=2048, access_log=None, print=None, loop=uvloop.new_event_loop())
+web.run_app(
+    application,
+    host="127.0.0.1",
+    port=PORT,
+    backlog=2048,
+    access_log=None,
+    print=None,
+    loop=uvloop.new_event_loop(),
+)

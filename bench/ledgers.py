@@ -29,9 +29,19 @@ def build(path, entries):
                     books.now_ms = end_ms - DAYS * DAY_MS * (runs - number) // runs - 600_000
                     account = Account(f"run-{number:07}", chance.choice(AGENTS), "made-up")
                     start_run(books, account, None, proxied=True)
-                    series = series_of(account, Charge(chance.choice(MODELS), 200, "provider", "ok", priced_by="price-data"))
+                    series = series_of(
+                        account, Charge(chance.choice(MODELS), 200, "provider", "ok", priced_by="price-data")
+                    )
                     for call in range(CALLS_A_RUN):
                         tokens = chance.randrange(1_000, 60_000)
                         sums = Sums(1, tokens, 300, tokens // 2, 0, tokens * 1_500)
-                        books.append(books.next_call(), 0, books.now_ms + call * 5_000, account.run, series, sums, status=200)
+                        books.append(
+                            books.next_call(),
+                            0,
+                            books.now_ms + call * 5_000,
+                            account.run,
+                            series,
+                            sums,
+                            status=200,
+                        )
                     books.end_run(account.run)

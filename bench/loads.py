@@ -5,7 +5,20 @@ import random
 from typing import NamedTuple
 
 MODEL = "gpt-4o"
-_WORDS = ("the", "test", "fails", "because", "invoice", "total", "rounds", "def", "return", "self", '"name"', "\n   ")
+_WORDS = (
+    "the",
+    "test",
+    "fails",
+    "because",
+    "invoice",
+    "total",
+    "rounds",
+    "def",
+    "return",
+    "self",
+    '"name"',
+    "\n   ",
+)
 
 
 class Load(NamedTuple):
@@ -36,12 +49,19 @@ def _usage(tokens_in, tokens_out):
 
 
 def _event(choices, usage=None):
-    head = {"id": "chatcmpl-bench", "object": "chat.completion.chunk", "created": 1_700_000_000, "model": MODEL}
+    head = {
+        "id": "chatcmpl-bench",
+        "object": "chat.completion.chunk",
+        "created": 1_700_000_000,
+        "model": MODEL,
+    }
     return b"data: %b\n\n" % compact({**head, "choices": choices, "usage": usage})
 
 
 def text_event(number):
-    return _event([{"index": 0, "delta": {"content": f" word{number}"}, "logprobs": None, "finish_reason": None}])
+    return _event(
+        [{"index": 0, "delta": {"content": f" word{number}"}, "logprobs": None, "finish_reason": None}]
+    )
 
 
 def last_events(tokens_in, tokens_out):
@@ -50,18 +70,33 @@ def last_events(tokens_in, tokens_out):
 
 
 def small():
-    request = {"model": MODEL, "messages": [{"role": "user", "content": "Say hello in just one short sentence."}]}
-    choice = {"index": 0, "message": {"role": "assistant", "content": "Hello there."}, "finish_reason": "stop"}
+    request = {
+        "model": MODEL,
+        "messages": [{"role": "user", "content": "Say hello in just one short sentence."}],
+    }
+    choice = {
+        "index": 0,
+        "message": {"role": "assistant", "content": "Hello there."},
+        "finish_reason": "stop",
+    }
     reply = {"id": "chatcmpl-bench", "object": "chat.completion", "created": 1_700_000_000, "model": MODEL}
-    return Load("small", [compact(request)], compact({**reply, "choices": [choice], "usage": _usage(15, 4)}), (15, 4))
+    return Load(
+        "small", [compact(request)], compact({**reply, "choices": [choice], "usage": _usage(15, 4)}), (15, 4)
+    )
 
 
 def agent(request_bytes=107_000, events=200):
     """A conversation with tools, whose last message differs. It has no cap, and does not ask for usage."""
     chance = random.Random(1)
-    schema = {"type": "object", "properties": {f"p{n}": {"type": "string", "description": "An argument."} for n in range(4)}}
+    schema = {
+        "type": "object",
+        "properties": {f"p{n}": {"type": "string", "description": "An argument."} for n in range(4)},
+    }
     tools = [
-        {"type": "function", "function": {"name": f"tool{n}", "description": prose(chance, 600), "parameters": schema}}
+        {
+            "type": "function",
+            "function": {"name": f"tool{n}", "description": prose(chance, 600), "parameters": schema},
+        }
         for n in range(12)
     ]
     messages, size = [], len(compact(tools)) + 1_000
@@ -69,7 +104,14 @@ def agent(request_bytes=107_000, events=200):
         messages.append({"role": ("user", "assistant")[len(messages) % 2], "content": prose(chance, 1_400)})
         size += len(compact(messages[-1]))
     requests = [
-        compact({"model": MODEL, "stream": True, "messages": [*messages, {"role": "user", "content": prose(chance, 500)}], "tools": tools})
+        compact(
+            {
+                "model": MODEL,
+                "stream": True,
+                "messages": [*messages, {"role": "user", "content": prose(chance, 500)}],
+                "tools": tools,
+            }
+        )
         for _ in range(8)
     ]
     usage = (request_bytes // 4, events)

@@ -8,7 +8,10 @@ from tests.load.race import race
 
 
 def measure(folder, _):
-    print("| Ledger | Budget | Calls | Spent at the first refusal | Spent in the end | Overshoot |\n|---|---|---|---|---|---|")
+    print(
+        "| Ledger | Budget | Calls | Spent at the first refusal | Spent in the end | Overshoot "
+        "|\n|---|---|---|---|---|---|"
+    )
     with postgres.Cluster() as cluster:
         for name in ("SQLite", "PostgreSQL"):
             for unit, limit in (("tokens", 1_000_000), ("dollars", 5 * 10**9)):
@@ -18,4 +21,8 @@ def measure(folder, _):
                 if outcome.in_ledger != outcome.billed:
                     raise RuntimeError(f"The ledger differs from the upstream: {outcome}")
                 shares = f"{outcome.at_first_refusal / limit:.1%} | {outcome.billed / limit:.1%}"
-                print(f"| {name} | {amount_text(limit, unit)} | {outcome.calls} | {shares} | {max(0, outcome.billed - limit)} |", flush=True)
+                print(
+                    f"| {name} | {amount_text(limit, unit)} | {outcome.calls} | {shares} | "
+                    f"{max(0, outcome.billed - limit)} |",
+                    flush=True,
+                )

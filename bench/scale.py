@@ -26,11 +26,17 @@ def measure(folder, options):
         hosts = []
         for size in SIZES:
             build(folder / f"{size}.db", size)
-            hosts.append(stack.enter_context(servers.tallygate(folder / str(size), url, folder / f"{size}.db")))
+            hosts.append(
+                stack.enter_context(servers.tallygate(folder / str(size), url, folder / f"{size}.db"))
+            )
         month = ["report", "--since", "30d", "--by", "agent,model"]
         print("| Measure | 50,000 entries | 5 million | Ratio |\n|---|---|---|---|")
         for name, repeats, take in (
-            ("a scrape, ms", 7, lambda host: _timed(lambda: urllib.request.urlopen(f"{host.url}/metrics").read())),
+            (
+                "a scrape, ms",
+                7,
+                lambda host: _timed(lambda: urllib.request.urlopen(f"{host.url}/metrics").read()),
+            ),
             ("30-day report, the query, ms", 7, _query_ms),
             ("30-day report, the command, ms", 3, lambda host: _timed(lambda: host.ask(*month))),
             ("`calls --json`, peak MB", 0, lambda host: _peak_mb(host, "calls", "--json")),
@@ -51,11 +57,15 @@ def _timed(work):
 def _query_ms(host):
     with host.home.database() as database, database.read() as connection:
         now_ms = database.now_ms(connection)
-        return _timed(lambda: report(connection, Selection(span=Span(now_ms - 30 * DAY_MS, now_ms)), ("agent", "model")))
+        return _timed(
+            lambda: report(connection, Selection(span=Span(now_ms - 30 * DAY_MS, now_ms)), ("agent", "model"))
+        )
 
 
 def _peak_mb(host, *arguments):
-    process = psutil.Popen([sys.executable, "-m", "supervisor", *arguments], env=host.environment, stdout=subprocess.DEVNULL)
+    process = psutil.Popen(
+        [sys.executable, "-m", "supervisor", *arguments], env=host.environment, stdout=subprocess.DEVNULL
+    )
     peak = 0
     while process.poll() is None:
         with suppress(psutil.NoSuchProcess):

@@ -44,7 +44,12 @@ def _process(folder, command, port, headers=None, environment=None):
     folder.mkdir(parents=True, exist_ok=True)
     with (folder / "log").open("wb") as log:
         process = subprocess.Popen(
-            command, env=os.environ | (environment or {}), stdin=subprocess.DEVNULL, stdout=log, stderr=log, start_new_session=True
+            command,
+            env=os.environ | (environment or {}),
+            stdin=subprocess.DEVNULL,
+            stdout=log,
+            stderr=log,
+            start_new_session=True,
         )
     try:
         deadline = time.monotonic() + START_WAIT_S
@@ -72,16 +77,15 @@ def _nginx(folder, core, port, body):
 @contextmanager
 def upstream(folder, load):
     """Gives its base URL, and a function that counts the calls that it has answered."""
-    port, streamed = free_port(), load.reply.startswith(b"data:")
+    port = free_port()
+    kind = "text/event-stream; ssi on; ssi_types *" if load.reply.startswith(b"data:") else "application/json"
     # nginx serves a file only to a GET, hence the error page. Includes make it send chunks, as providers do.
     body = f"""
     log_format tally 'x';
     server {{
         listen 127.0.0.1:{port} backlog=2048; access_log {folder}/calls tally;
         location / {{ error_page 418 =200 /reply; return 418; }}
-        location = /reply {{
-            root {folder}; default_type {"text/event-stream; ssi on; ssi_types *" if streamed else "application/json"};
-        }}
+        location = /reply {{ root {folder}; default_type {kind}; }}
     }}"""
     starting = _nginx(folder, LOAD_CORE, port, body)
     (folder / "reply").write_bytes(load.reply)
@@ -95,37 +99,68 @@ def nginx(folder, upstream_url):
     upstream model {{ server {upstream_url.split("/")[2]}; keepalive 64; keepalive_requests 100000000; }}
     server {{
         listen 127.0.0.1:{port};
-        location / {{ proxy_pass http://model; proxy_http_version 1.1; proxy_set_header Connection ""; proxy_buffering off; }}
+        proxy_http_version 1.1; proxy_set_header Connection ""; proxy_buffering off;
+        location / {{ proxy_pass http://model; }}
     }}"""
     return _nginx(folder, PROXY_CORE, port, body)
 
 
 def bare_relay(folder, upstream_url):
     port = free_port()
-    return _process(folder, [*PROXY_CORE, sys.executable, "-m", "bench.bare_relay", upstream_url, str(port)], port)
+    return _process(
+        folder, [*PROXY_CORE, sys.executable, "-m", "bench.bare_relay", upstream_url, str(port)], port
+    )
 
 
 def litellm(folder, upstream_url):
     port = free_port()
     folder.mkdir(parents=True)
-    model = {"model_name": MODEL, "litellm_params": {"model": f"openai/{MODEL}", "api_base": upstream_url, "api_key": KEY}}
-    settings = {"model_list": [model], "litellm_settings": {"telemetry": False}, "general_settings": {"master_key": KEY}}
+    model = {
+        "model_name": MODEL,
+        "litellm_params": {"model": f"openai/{MODEL}", "api_base": upstream_url, "api_key": KEY},
+    }
+    settings = {
+        "model_list": [model],
+        "litellm_settings": {"telemetry": False},
+        "general_settings": {"master_key": KEY},
+    }
     (folder / "config.yaml").write_text(json.dumps(settings))
-    command = [os.environ["LITELLM"], "--config", str(folder / "config.yaml"), "--host", "127.0.0.1", "--port", str(port)]
-    quiet = {"LITELLM_LOCAL_MODEL_COST_MAP": "True", "LITELLM_TELEMETRY": "False", "LITELLM_LOG": "ERROR", "LITELLM_MODE": "PRODUCTION"}
+    command = [
+        os.environ["LITELLM"],
+        "--config",
+        str(folder / "config.yaml"),
+        "--host",
+        "127.0.0.1",
+        "--port",
+        str(port),
+    ]
+    quiet = {
+        "LITELLM_LOCAL_MODEL_COST_MAP": "True",
+        "LITELLM_TELEMETRY": "False",
+        "LITELLM_LOG": "ERROR",
+        "LITELLM_MODE": "PRODUCTION",
+    }
     return _process(folder, [*PROXY_CORE, *command], port, environment=quiet)
 
 
 def portkey(folder, upstream_url):
     port = free_port()
-    headers = {"Authorization": f"Bearer {KEY}", "x-portkey-provider": "openai", "x-portkey-custom-host": upstream_url}
+    headers = {
+        "Authorization": f"Bearer {KEY}",
+        "x-portkey-provider": "openai",
+        "x-portkey-custom-host": upstream_url,
+    }
     command = [*PROXY_CORE, "node", os.environ["PORTKEY"], f"--port={port}", "--headless"]
     return _process(folder, command, port, headers, {"NODE_ENV": "production"})
 
 
 def tallygate(folder, upstream_url, ledger=None, core=PROXY_CORE):
     """With metering, a stored dollar budget and durable holds, as always."""
-    settings = {"metering.upstream_base_url": upstream_url, "provider.api_key": KEY, "budget.dollars.cumulative": "$10,000,000"}
+    settings = {
+        "metering.upstream_base_url": upstream_url,
+        "provider.api_key": KEY,
+        "budget.dollars.cumulative": "$10,000,000",
+    }
     return Host(folder, ledger or folder / "ledger.db", settings, core)
 
 

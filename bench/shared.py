@@ -20,7 +20,10 @@ def measure(folder, options):
             with ExitStack() as stack:
                 url, answered = stack.enter_context(servers.upstream(folder / f"upstream-{engines}", load))
                 ledger = cluster.create_database()
-                hosts = [stack.enter_context(servers.tallygate(folder / f"{engines}-{n}", url, ledger, ())) for n in range(engines)]
+                hosts = [
+                    stack.enter_context(servers.tallygate(folder / f"{engines}-{n}", url, ledger, ()))
+                    for n in range(engines)
+                ]
                 rates = [_drive_all(hosts, load, 5) for _ in range(options.runs + 1)][1:]
                 servers.check_ledger(hosts[0], answered(), load.usage)
 
@@ -32,10 +35,16 @@ def measure(folder, options):
                 _drive_all(hosts, load, 1)
                 servers.check_ledger(hosts[0], answered(), load.usage)
                 spent = (answered() - before) * call_nanos
-            print(f"| {engines} | {median(rates):,.0f} | {spent / NANOS_PER_DOLLAR:.1%} | {max(0, spent - NANOS_PER_DOLLAR)} |", flush=True)
+            print(
+                f"| {engines} | {median(rates):,.0f} | {spent / NANOS_PER_DOLLAR:.1%} | "
+                f"{max(0, spent - NANOS_PER_DOLLAR)} |",
+                flush=True,
+            )
 
 
 def _drive_all(hosts, load, seconds):
     with ThreadPoolExecutor() as threads:
-        runs = threads.map(lambda host: drive(host.home.root, host, load, CONNECTIONS // len(hosts), seconds, 3), hosts)
+        runs = threads.map(
+            lambda host: drive(host.home.root, host, load, CONNECTIONS // len(hosts), seconds, 3), hosts
+        )
         return sum(run.per_second for run in runs)

@@ -1,4 +1,4 @@
-"""A long run with cancels and errors mixed in: memory and descriptors must stay flat, and the ledger exact."""
+"""A long run with cancels and errors: memory and descriptors must stay flat, and the ledger exact."""
 
 import asyncio
 import random
@@ -61,7 +61,11 @@ async def _soak(folder, seconds):
     async def client(session, host, name, until):
         while time.monotonic() < until:
             [fate] = chance.choices(list(FATES), [weight for weight, _ in FATES.values()])
-            body = small.requests[0] if fate in ("whole", "left-waiting", "error") else chance.choice(agent.requests)
+            body = (
+                small.requests[0]
+                if fate in ("whole", "left-waiting", "error")
+                else chance.choice(agent.requests)
+            )
             arrived[name] = asyncio.Event()
             calling = asyncio.create_task(call(session, host, body, {"x-fate": fate, "x-client": name}))
             if fate.startswith("left"):
@@ -72,14 +76,18 @@ async def _soak(folder, seconds):
 
     async def call(session, host, body, headers):
         with suppress(aiohttp.ClientError):
-            async with session.post(f"{host.url}/v1/chat/completions", data=body, headers=host.headers | headers) as reply:
+            async with session.post(
+                f"{host.url}/v1/chat/completions", data=body, headers=host.headers | headers
+            ) as reply:
                 await reply.read()
 
     print("| Minute | Calls | Memory, MB | Descriptors |\n|---|---|---|---|")
     async with serving(upstream) as url, aiohttp.ClientSession() as session:
         with servers.tallygate(folder, url, core=()) as host:
             process, until = psutil.Process(host.pid), time.monotonic() + seconds
-            clients = asyncio.gather(*(client(session, host, str(number), until) for number in range(CLIENTS)))
+            clients = asyncio.gather(
+                *(client(session, host, str(number), until) for number in range(CLIENTS))
+            )
             for sample in range(1, SAMPLES + 1):
                 await asyncio.sleep(seconds / SAMPLES)
                 made = sum(expected[basis] for basis in ("provider", "estimate", "none"))

@@ -23,8 +23,13 @@ def measure(folder, options):
     for _ in range(7 * options.runs):
         for name, command in commands.items():
             started = time.perf_counter()
-            subprocess.run(command, env=os.environ | {"TALLYGATE_HOME": str(folder)}, capture_output=True, check=True)
+            subprocess.run(
+                command, env=os.environ | {"TALLYGATE_HOME": str(folder)}, capture_output=True, check=True
+            )
             times[name].append(time.perf_counter() - started)
     print("| Command | Median ms | Ratio |\n|---|---|---|")
     for name, own in times.items():
-        print(f"| `{name}` | {median(own) * 1000:.0f} | {median(own) / median(times['import sqlalchemy']):.2f} |")
+        print(
+            f"| `{name}` | {median(own) * 1000:.0f} | "
+            f"{median(own) / median(times['import sqlalchemy']):.2f} |"
+        )

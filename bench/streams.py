@@ -56,7 +56,9 @@ async def _measure(folder, count):
 
 
 def _short_request(size):
-    return loads.compact({"model": loads.MODEL, "stream": True, "messages": [{"role": "user", "content": "a" * size}]})
+    return loads.compact(
+        {"model": loads.MODEL, "stream": True, "messages": [{"role": "user", "content": "a" * size}]}
+    )
 
 
 async def _run(server, request):
@@ -64,7 +66,9 @@ async def _run(server, request):
 
     async def stream(session, body, delay_s):
         await asyncio.sleep(delay_s)
-        async with session.post(f"{server.url}/v1/chat/completions", data=body, headers=server.headers) as reply:
+        async with session.post(
+            f"{server.url}/v1/chat/completions", data=body, headers=server.headers
+        ) as reply:
             reply.raise_for_status()
             async for _ in reply.content.iter_any():
                 pass

@@ -9,14 +9,21 @@ from bench.wrk import drive
 
 SECONDS = 5
 # LiteLLM finishes few calls, so it needs longer runs, and longer to go quiet.
-SLOW = {("LiteLLM", "agent", 32): (20, 15), ("LiteLLM", "agent", 1): (20, 2), ("LiteLLM", "small", 32): (8, 3)}
+SLOW = {
+    ("LiteLLM", "agent", 32): (20, 15),
+    ("LiteLLM", "agent", 1): (20, 2),
+    ("LiteLLM", "small", 32): (8, 3),
+}
 
 
 def measure(folder, options):
     contenders = {"Tallygate": servers.tallygate, "bare relay": servers.bare_relay}
     if not options.no_peers:
         contenders |= {"nginx": servers.nginx, "Portkey": servers.portkey, "LiteLLM": servers.litellm}
-    print("| Load | Connections | Contender | Calls a second (range) | Median ms | Tallygate's ratio |\n|---|---|---|---|---|---|")
+    print(
+        "| Load | Connections | Contender | Calls a second (range) | Median ms | Tallygate's ratio "
+        "|\n|---|---|---|---|---|---|"
+    )
     for load in (loads.small(), loads.agent()):
         for connections, runs in _runs(folder / load.name, load, contenders, options.runs).items():
             ours = median(run.per_second for run in runs["Tallygate"])
@@ -33,7 +40,10 @@ def _runs(folder, load, contenders, count):
     runs = {32: defaultdict(list), 1: defaultdict(list)}
     with ExitStack() as stack:
         url, answered = stack.enter_context(servers.upstream(folder / "upstream", load))
-        started = {name: stack.enter_context(start(folder / name.replace(" ", "-"), url)) for name, start in contenders.items()}
+        started = {
+            name: stack.enter_context(start(folder / name.replace(" ", "-"), url))
+            for name, start in contenders.items()
+        }
         through_us = 0
         # The first round warms up, and is not counted.
         for number, connections in enumerate([4, *[32, 1] * count]):

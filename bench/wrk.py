@@ -29,7 +29,8 @@ end
 function request() turn = turn % #requests + 1; return requests[turn] end
 function done(summary, latency)
     local errors, thread = summary.errors, threads[1]
-    io.write(string.format("[%d, %d, %f, %f]\\n", summary.requests, errors.status + errors.read + errors.write,
+    io.write(string.format("[%d, %d, %f, %f]\\n", summary.requests,
+        errors.status + errors.read + errors.write,
         thread:get("last") - thread:get("first"), latency:percentile(50) / 1000))
 end
 """
@@ -51,8 +52,17 @@ def drive(folder, server, load, connections, seconds, quiet_s=1):
     script.write_text(_SCRIPT)
     for file, request in zip(files, load.requests, strict=True):
         file.write_bytes(request)
-    headers = [f"-H{name}: {value}" for name, value in {**server.headers, "Content-Type": "application/json"}.items()]
-    options = ["-t1", f"-c{connections}", f"-d{seconds + quiet_s}s", "--timeout=120s", f"-s{script}", *headers]
+    headers = [
+        f"-H{name}: {value}" for name, value in {**server.headers, "Content-Type": "application/json"}.items()
+    ]
+    options = [
+        "-t1",
+        f"-c{connections}",
+        f"-d{seconds + quiet_s}s",
+        "--timeout=120s",
+        f"-s{script}",
+        *headers,
+    ]
     command = [*LOAD_CORE, "wrk", *options, f"{server.url}/v1/chat/completions", "--", str(seconds), *files]
     printed = subprocess.run(command, capture_output=True, text=True, check=True).stdout
     return Run(*json.loads(printed.splitlines()[-1]))

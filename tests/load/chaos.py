@@ -44,9 +44,16 @@ async def chaos(folder, ledger, rounds, restart_database=None):
 
     async def client(session, host):
         while running:
-            request = {"model": "chaos", "max_tokens": next(caps), "stream": chance.random() < 0.5, "messages": []}
+            request = {
+                "model": "chaos",
+                "max_tokens": next(caps),
+                "stream": chance.random() < 0.5,
+                "messages": [],
+            }
             with suppress(aiohttp.ClientError):
-                async with session.post(f"{host.url}/chat/completions", json=request, headers=host.headers) as reply:
+                async with session.post(
+                    f"{host.url}/chat/completions", json=request, headers=host.headers
+                ) as reply:
                     await reply.read()
                     answered[host] += reply.status == 200
             await asyncio.sleep(0.02)
@@ -59,9 +66,14 @@ async def chaos(folder, ledger, rounds, restart_database=None):
 
     async with serving(upstream.answer) as url, aiohttp.ClientSession() as session:
         settings = {"metering.upstream_base_url": url, "cost.rate.input": "1", "cost.rate.output": "1"}
-        with Host(folder / "victim", ledger, settings) as victim, Host(folder / "survivor", ledger, settings) as survivor:
+        with (
+            Host(folder / "victim", ledger, settings) as victim,
+            Host(folder / "survivor", ledger, settings) as survivor,
+        ):
             victim.set_budget("dollars", 10**18)
-            clients = [asyncio.create_task(client(session, host)) for host in (victim, survivor) * CLIENTS_A_HOST]
+            clients = [
+                asyncio.create_task(client(session, host)) for host in (victim, survivor) * CLIENTS_A_HOST
+            ]
             try:
                 for _ in range(rounds):
                     await until_busy(victim)
@@ -84,14 +96,20 @@ def _judge(bills, victim, survivor):
         charged = [call for call in calls(connection, Selection()) if call.series.basis != "none"]
     seen = {tokens_out: tokens_in for tokens_in, tokens_out in bills}
     entries = Counter(call.usage.output_tokens for call in charged)
-    faults = [f"call {cap} has {entries[cap]} charges" for cap in seen.keys() | entries.keys() if entries[cap] != 1]
+    faults = [
+        f"call {cap} has {entries[cap]} charges" for cap in seen.keys() | entries.keys() if entries[cap] != 1
+    ]
     faults += ["a call was sent twice"] * (len(bills) - len(seen))
     for call in charged:
         if call.series.basis == "hold":
             faults += [f"{call.id} was taken from a live engine"] * (call.run == survivor.run)
         elif seen.get(call.usage.output_tokens) != call.usage.input_tokens:
             faults.append(f"{call.id} differs from the upstream's bill")
-    faults += [f"{budget['held']} is still held" for budget in victim.ask("budget", "list")["budgets"] if budget["held"] != "0"]
+    faults += [
+        f"{budget['held']} is still held"
+        for budget in victim.ask("budget", "list")["budgets"]
+        if budget["held"] != "0"
+    ]
     at_hold = sum(call.series.basis == "hold" for call in charged)
     return Outcome(len(bills), at_hold, len(entries.keys() - seen.keys()), faults + victim.differences())
 

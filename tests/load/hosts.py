@@ -82,7 +82,9 @@ class Host:
     def ask(self, *arguments):
         """What the command prints as JSON."""
         command = [sys.executable, "-m", "supervisor", *arguments, "--json"]
-        return json.loads(subprocess.run(command, env=self.environment, capture_output=True, check=True).stdout)
+        return json.loads(
+            subprocess.run(command, env=self.environment, capture_output=True, check=True).stdout
+        )
 
     def differences(self):
         with self.home.database() as database, database.read() as connection:

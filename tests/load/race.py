@@ -39,8 +39,14 @@ async def race(folder, ledger, unit, limit):
     async def client(session, host):
         while True:
             text = chance.randbytes(chance.randrange(500, 4_000)).hex()
-            request = {"model": "racer", "stream": chance.random() < 0.5, "messages": [{"role": "user", "content": text}]}
-            async with session.post(f"{host.url}/chat/completions", json=request, headers=host.headers) as reply:
+            request = {
+                "model": "racer",
+                "stream": chance.random() < 0.5,
+                "messages": [{"role": "user", "content": text}],
+            }
+            async with session.post(
+                f"{host.url}/chat/completions", json=request, headers=host.headers
+            ) as reply:
                 await reply.read()
                 if reply.status != 200:
                     assert reply.status == 402
@@ -50,7 +56,9 @@ async def race(folder, ledger, unit, limit):
     async with serving(upstream.answer) as url, aiohttp.ClientSession() as session:
         settings = {"metering.upstream_base_url": url, "cost.rate.input": "3", "cost.rate.output": "15"}
         with ExitStack() as stack:
-            hosts = [stack.enter_context(Host(folder / f"host-{n}", ledger, settings)) for n in range(ENGINES)]
+            hosts = [
+                stack.enter_context(Host(folder / f"host-{n}", ledger, settings)) for n in range(ENGINES)
+            ]
             hosts[0].set_budget(unit, limit)
             await asyncio.gather(*(client(session, hosts[n % ENGINES]) for n in range(CLIENTS)))
     [budget] = hosts[0].ask("budget", "list")["budgets"]

@@ -21,7 +21,10 @@ class Upstream:
             return web.Response(status=400)
         asked = json.loads(body)
         cap = asked.get("max_tokens") or asked.get("max_completion_tokens")
-        usage = {"prompt_tokens": len(body) // 4, "completion_tokens": min(filter(None, (cap, self._output_tokens)))}
+        usage = {
+            "prompt_tokens": len(body) // 4,
+            "completion_tokens": min(filter(None, (cap, self._output_tokens))),
+        }
         self.bills.append(tuple(usage.values()))
         await asyncio.sleep(self._delay_s())
         if not asked.get("stream"):
@@ -31,7 +34,9 @@ class Upstream:
             await response.prepare(request)
             await response.write(b'data: {"choices":[{"delta":{"content":"ok"}}]}\n\n')
             await asyncio.sleep(self._delay_s())
-            await response.write_eof(b"data: %b\n\ndata: [DONE]\n\n" % json.dumps({"choices": [], "usage": usage}).encode())
+            await response.write_eof(
+                b"data: %b\n\ndata: [DONE]\n\n" % json.dumps({"choices": [], "usage": usage}).encode()
+            )
         return response
 
 
