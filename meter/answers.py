@@ -42,6 +42,11 @@ class Answer(Enum):
     BAD_PATH = 400, "bad_path", "This path leads outside the upstream."
     BAD_BODY = 400, "bad_body", "The request body cannot be read."
     TOO_LARGE = 413, "request_too_large", "The request body is too large for the proxy."
+    TOO_MANY_PARTS = (
+        413,
+        "request_too_large",
+        "The request has more JSON values or images than the proxy takes.",
+    )
     BAD_ENCODING = 415, "bad_encoding", "The request body has an encoding that the proxy does not know."
     NO_WEBSOCKET = 426, "websocket_unmetered", "WebSocket calls cannot be metered. Use HTTP."
 

@@ -23,6 +23,7 @@ ALLOWANCE_SEARCHES = 20
 RECENT_CALLS = 4
 # A bound this near to a known count is not worth comparing further calls for.
 CLOSE_ENOUGH = 1.125
+MAX_IMAGES = 10_000
 MAX_RECENT_BYTES = 32 * 2**20
 
 _IMAGE_MARK = "tallygate-image"
@@ -45,7 +46,8 @@ def prompt_of(body: bytes, document: Document, request: Request) -> Prompt:
     """This uses `document` up."""
     if not request.images:
         return Prompt(body, 0, 0)
-    for image in request.images:
+    # One block may hold another. From the innermost out, no byte is digested twice.
+    for image in reversed(request.images):
         digest = hashlib.blake2b(dump(image), digest_size=8).hexdigest()
         image.clear()
         # A digest on each side puts the mark inside whatever differs when the image does.

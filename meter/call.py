@@ -14,10 +14,10 @@ from ledger.usage import Charge, PricedBy
 from ledger.writer import Writer
 from meter import bodies, charges
 from meter.answers import Answer, AnsweredError
-from meter.bounds import Prompt, RecentCalls, bound_of, prompt_of
+from meter.bounds import MAX_IMAGES, Prompt, RecentCalls, bound_of, prompt_of
 from meter.dialects import ANTHROPIC, Route
 from meter.dialects.base import Reading, Request
-from meter.documents import parse
+from meter.documents import has_too_many_values, parse
 from meter.instruments import Instruments
 from meter.pool import Pool
 from meter.prices import Prices
@@ -122,10 +122,15 @@ class Call:
             quirks, self._outlives_client = retry, False
 
     def _describe(self, body: bytes) -> tuple[Request, Prompt] | None:
-        document = parse(body) if self._route.billing == "metered" else None
-        if document is None:
+        if self._route.billing != "metered":
+            return None
+        if has_too_many_values(body):
+            raise AnsweredError(Answer.TOO_MANY_PARTS)
+        if (document := parse(body)) is None:
             return None
         request = self._route.dialect.describe(document, self._route.path)
+        if len(request.images) > MAX_IMAGES:
+            raise AnsweredError(Answer.TOO_MANY_PARTS)
         request.fields = frozenset(document)
         return request, prompt_of(body, document, request)
 

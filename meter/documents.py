@@ -1,6 +1,7 @@
 """Read JSON that others wrote, where any field may be missing or of the wrong type."""
 
 import json
+import re
 from typing import Any
 
 import orjson
@@ -8,6 +9,10 @@ import orjson
 from ledger.usage import MAX_CALL_TOKENS
 
 MAX_NAME_CHARACTERS = 200
+MAX_VALUES = 2_000_000
+_STRING = re.compile(rb'"(?:[^"\\]++|\\.)*+"?', re.DOTALL)
+# Whole strings and what lies between them, a few at a time.
+_STRETCH = re.compile(rb'(?:[^"]{1,1024}+|%s){1,1024}+' % _STRING.pattern, re.DOTALL)
 
 Document = dict[str, Any]
 
@@ -23,6 +28,22 @@ def parse(data: bytes) -> Document | None:
         except (ValueError, RecursionError):
             return None
     return value if type(value) is dict else None
+
+
+def has_too_many_values(data: bytes, most: int = MAX_VALUES) -> bool:
+    """Parsed, a value of three bytes takes a hundred, so a limit on bytes alone does not bound memory."""
+    if len(data) <= most or _openings(data) <= most:
+        return False
+    # Commas and brackets within text open no values.
+    openings = 0
+    for stretch in _STRETCH.finditer(data):
+        if (openings := openings + _openings(_STRING.sub(b"", stretch[0]))) > most:
+            return True
+    return False
+
+
+def _openings(data: bytes) -> int:
+    return data.count(b",") + data.count(b"[") + data.count(b"{")
 
 
 def part(value: Any) -> Document:

@@ -4,11 +4,13 @@ import re
 
 from meter.dialects.base import Dialect, Reading
 from meter.dialects.chat import is_usage_only
-from meter.documents import parse
+from meter.documents import has_too_many_values, parse
 from meter.json_array import ArrayFramer
 from meter.sse import EventFramer, events_with
 
 MAX_DOCUMENT_BYTES = 128 * 2**20
+# The largest batch of OpenAI embeddings has six million.
+MAX_REPLY_VALUES = 10_000_000
 # A stream's text is measured only if an estimate is needed, or this much of it has built up.
 BACKLOG_BYTES = 48 * 2**10
 BYTES_PER_TOKEN = 3
@@ -102,7 +104,7 @@ class ReplyReader:
         return b"".join((*kept, block[passed:])) if kept else block
 
     def _read(self, data: bytes) -> None:
-        if document := parse(data):
+        if not has_too_many_values(data, MAX_REPLY_VALUES) and (document := parse(data)):
             self._dialect.read(self.reading, document)
 
     def _keep(self, data: bytes, limit: int) -> None:

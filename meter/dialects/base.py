@@ -2,6 +2,7 @@
 
 import json
 import re
+import sys
 from abc import ABC, abstractmethod
 from collections.abc import Mapping
 from dataclasses import dataclass, field
@@ -108,9 +109,14 @@ def with_fields(body: bytes, request: Request, fields: Document) -> bytes:
 def exactly(body: bytes) -> Document:
     """Parse a body that will be written out again. Unlike orjson, this keeps integers of any size."""
     try:
-        return part(json.loads(body))
+        return part(json.loads(body, parse_float=_finite))
     except (ValueError, RecursionError):
         return parse(body) or {}
+
+
+def _finite(text: str) -> float:
+    """1e999 is JSON, but the Infinity that it would be written out as is not."""
+    return max(-sys.float_info.max, min(float(text), sys.float_info.max))
 
 
 def dump(document: Document) -> bytes:

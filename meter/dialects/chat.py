@@ -5,7 +5,7 @@ import re
 from meter.dialects.base import Dialect, Reading, Request, exactly, variant_of, with_fields
 from meter.dialects.content import caps_in, note_blocks, note_tools
 from meter.dialects.openai_usage import read_usage
-from meter.documents import Document, count, name, parse, part, parts
+from meter.documents import Document, count, has_too_many_values, name, parse, part, parts
 
 _SERVER_TOOL_FIELDS = ("web_search_options", "search_parameters", "plugins", "data_sources")
 _SEARCHES_UNASKED = re.compile(r":online$|(?:^|/)(?:compound|sonar)|-search-(?:preview|api)")
@@ -66,7 +66,7 @@ def asking_for_usage(body: bytes, request: Request) -> bytes:
 
 
 def is_usage_only(data: bytes) -> bool:
-    document = parse(data) or {}
+    document = {} if has_too_many_values(data) else parse(data) or {}
     return bool(document.get("usage")) and not document.get("choices") and "error" not in document
 
 
