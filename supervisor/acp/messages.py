@@ -5,7 +5,7 @@ from importlib.metadata import version
 from typing import Any, NamedTuple
 
 from ledger.orders import Context
-from meter.documents import Document, name, parse, part, parts, whole
+from meter.documents import Document, has_too_many_values, name, parse, part, parts, whole
 
 PROTOCOL_VERSION = 1
 METHOD_NOT_FOUND = -32601
@@ -33,7 +33,8 @@ def encode(**fields: Any) -> bytes:
 
 def decode(line: bytes) -> Document | None:
     """A JSON-RPC message; None for anything else that a program may print."""
-    message = parse(line) if line.lstrip(b" \t\xef\xbb\xbf").startswith(b"{") else None
+    is_object = line.lstrip(b" \t\xef\xbb\xbf").startswith(b"{")
+    message = parse(line) if is_object and not has_too_many_values(line) else None
     # A log record may have a `method` or an `error` too, but it has other fields beside them.
     if not message or ("jsonrpc" not in message and not message.keys() <= _FIELDS):
         return None
