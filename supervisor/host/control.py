@@ -15,6 +15,7 @@ from sqlalchemy.exc import DBAPIError
 
 from ledger.database import cause_of
 from ledger.errors import InvalidError, NotFoundError, TallygateError, WrongStateError
+from meter.documents import MAX_VALUES, has_too_many_values
 from supervisor import registry
 from supervisor.engine import Engine
 from supervisor.gate import Gate
@@ -213,8 +214,10 @@ class Control:
 
 
 async def _body(request: web.Request, *known: str) -> dict[str, Any]:
+    if has_too_many_values(data := await request.read()):
+        raise InvalidError(f"The body has more than {MAX_VALUES:,} JSON values.")
     try:
-        body = json.loads(await request.read() or b"{}", parse_int=float)
+        body = json.loads(data or b"{}", parse_int=float)
     except (ValueError, RecursionError):
         body = None
     if not isinstance(body, dict):
