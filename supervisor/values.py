@@ -19,6 +19,7 @@ MAX_RATE_DOLLARS = 100_000
 MAX_DURATION_S = 366 * 86_400
 MAX_NUMBER_CHARACTERS = 40
 MAX_LABEL_CHARACTERS = 200
+MAX_HOST_CHARACTERS = 253
 
 _T = TypeVar("_T", bound=str)
 _NUMBER = re.compile(
@@ -26,6 +27,7 @@ _NUMBER = re.compile(
 )
 _MULTIPLES = {"": 1, "k": 10**3, "m": 10**6, "b": 10**9}
 _DOLLARS = re.compile(r"^(?:us)?\$ ?|^usd ?| ?(?:\$|usd|dollars?)$")
+_PER_MILLION = re.compile(r"(?i) ?(?:/|per) ?(?:1?m|mtok|million)(?: tokens)?$")
 _TOKENS = re.compile(r" ?(?:tokens?|toks?)$")
 _DURATION_PART = (
     r"(\d+(?:\.\d+)?|\.\d+) ?(ms|s|secs?|seconds?|m|mins?|minutes?|h|hrs?|hours?|d|days?|w|weeks?) ?"
@@ -68,7 +70,7 @@ def nanos(text: str) -> int:
 
 def rate(text: str) -> Decimal:
     """Dollars per million tokens."""
-    dollars = _dollars(re.sub(r"(?i)\s*(?:/|per)\s*(?:1?m|mtok|million)(?: tokens)?\s*$", "", text), "$2.50")
+    dollars = _dollars(_PER_MILLION.sub("", " ".join(text.split())), "$2.50")
     if dollars > MAX_RATE_DOLLARS:
         raise InvalidError(f"{text!r} is too large. The most is ${MAX_RATE_DOLLARS:,} per million tokens.")
     return dollars
@@ -179,7 +181,8 @@ def url(text: str) -> str:
     text = text.strip()
     try:
         parts = urlsplit(text)
-        host = (parts.hostname or "").encode("idna")
+        # The time to encode a name grows as the square of its length.
+        host = len(parts.hostname or "") <= MAX_HOST_CHARACTERS and (parts.hostname or "").encode("idna")
         sound = parts.scheme in ("http", "https") and bool(host) and parts.port != 0 and not parts.fragment
     except ValueError:
         sound = False
