@@ -36,7 +36,10 @@ class RunReport:
 
     @property
     def verdict(self) -> Verdict:
-        return verdict(self.observed.billed, self.self_reported.billed)
+        # A call that billed nothing still shows that the run's calls pass the proxy.
+        observed = self.observed
+        seen = observed.billed.calls + observed.refused_calls + observed.failed_calls
+        return verdict(observed.billed._replace(calls=seen), self.self_reported.billed)
 
     @property
     def difference(self) -> int | None:

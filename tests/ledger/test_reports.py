@@ -13,6 +13,7 @@ from ledger.calls import calls, unpartnered
 from ledger.comparison import comparisons
 from ledger.overview import budgets_in_force, current_runs
 from ledger.reports import DIMENSIONS, report
+from ledger.run_reports import run_reports
 from ledger.selection import Selection
 from ledger.stored_budgets import read_budgets, standing
 from ledger.totals import Totals
@@ -159,3 +160,11 @@ def test_old_runs_add_no_work_to_a_report_or_to_the_current_runs(tmp_path):
         before = steps()
         add_runs(60, now_ms - 2 * DAY_MS)
         assert steps() <= before + 20
+
+
+def test_a_run_whose_only_call_was_refused_is_observed_not_unmetered(books):
+    account = books.start(budgets=[Budget("agent:builder", "tokens", "per_run", 10, stored=False)])
+    books.call(account)
+    with books.database.read() as connection:
+        [run] = run_reports(connection, Selection())
+    assert (run.verdict, run.observed.refused_calls, run.billed.usage) == ("observed-only", 1, None)
