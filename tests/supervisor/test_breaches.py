@@ -9,8 +9,21 @@ from aiohttp import web
 
 from supervisor import BudgetExhaustedError, Engine, webhooks
 from supervisor import agent as agent_module
+from supervisor.home import Home
+from supervisor.host import server
+from supervisor.host.listening import listen_on
 from tests.supervisor.conftest import alive
-from tests.supervisor.operating import calls, cli, cli_json, frozen, logged, register, states
+from tests.supervisor.operating import (
+    address,
+    calls,
+    cli,
+    cli_json,
+    control,
+    frozen,
+    logged,
+    register,
+    states,
+)
 from tests.supervisor.scripted_agent import script
 
 LIMIT = 10_000
@@ -40,17 +53,17 @@ async def hook(aiohttp_server):
     """A webhook that gives each of `statuses` in turn and then 200, once `open` is set."""
 
     async def take(request):
-        server.posts.append(await request.json())
-        await server.open.wait()
-        return web.Response(status=server.statuses.pop(0) if server.statuses else 200)
+        receiver.posts.append(await request.json())
+        await receiver.open.wait()
+        return web.Response(status=receiver.statuses.pop(0) if receiver.statuses else 200)
 
     application = web.Application()
     application.router.add_post("/made-up-token", take)
-    server = await aiohttp_server(application)
-    server.posts, server.statuses, server.open = [], [], asyncio.Event()
-    server.address = str(server.make_url("/made-up-token"))
-    server.open.set()
-    return server
+    receiver = await aiohttp_server(application)
+    receiver.posts, receiver.statuses, receiver.open = [], [], asyncio.Event()
+    receiver.address = str(receiver.make_url("/made-up-token"))
+    receiver.open.set()
+    return receiver
 
 
 async def answer(engine, prompt, name="coder"):
@@ -231,6 +244,23 @@ async def test_a_webhook_is_retried_under_one_id(budgeted, hook, soon, monkeypat
     assert hook.posts == hook.posts[:1] * posts
     assert ("did not take this event (status 500)" in caplog.text) == (failures == 9)
     assert "made-up-token" not in caplog.text + cli("agent", "config", "get", "coder").stdout
+
+
+async def test_a_background_host_is_not_idle_while_a_webhook_is_pending(budgeted, hook, soon, monkeypatch):
+    monkeypatch.setattr(server, "IDLE_S", 600)
+    hook.statuses += [500, 500]
+    hook.open.clear()
+    budgeted(**{"budget.webhook": hook.address, "budget.thresholds": "10"})
+    leave = asyncio.Event()
+    serving = asyncio.create_task(server.serve(Home.open(), listen_on("0", None, None, ()), True, leave))
+    await soon(address)
+    _, job = await asyncio.to_thread(control, "POST", "/v1/jobs", {"name": "coder", "prompt": ONE_CALL})
+    await asyncio.to_thread(cli, "job", "wait", job["id"])
+    monkeypatch.setattr(server, "IDLE_S", 0)
+    hook.open.set()
+    await leave.wait()
+    assert len(hook.posts) == 3
+    await serving
 
 
 async def test_a_correction_that_crosses_a_threshold_is_announced(engine, budgeted, hook):

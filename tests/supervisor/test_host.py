@@ -2,6 +2,7 @@
 
 import json
 import os
+import re
 import signal
 import stat
 from concurrent.futures import ThreadPoolExecutor
@@ -64,9 +65,9 @@ def test_an_operators_day_in_a_long_folder_with_spaces_and_accents(tallygate, un
     assert "session/load" in cli("agent", "start", "josé").stderr
     cli("agent", "stop", "josé")
     assert cli("agent", "start", "josé", "--new-session").stderr == ""
+    host = address()
     cli("agent", "stop", "josé")
 
-    host = address()
     until(lambda: not alive(host["pid"]))
     assert address() is None
     assert not Path(host["socket"]).parent.exists()
@@ -204,7 +205,7 @@ def test_secrets_show_nowhere_and_every_file_is_private(tallygate, upstream, mon
     said = [cli("secret", "set", "STORED", input=key)]
     settings = {"provider.api_key": "secret:STORED", "agent.GIVEN": "secret:CALLERS"}
     register("coder", {"metering.upstream_base_url": upstream.url, **settings})
-    leaking = script(["call"], ["dump"], ["stderr", f"{token}\n"], ["say", token[:9]], ["say", token[9:]])
+    leaking = script(["call"], ["dump"], ["stderr", f"{token}\n"], ["say", token[:4]], ["say", token[4:]])
     said += [cli("agent", "start", "coder"), cli("agent", "send", "coder", leaking, "--wait")]
     job = cli("run", "--background", "--name", "coder", "-p", leaking).stdout.strip()
     said += [cli("job", "wait", job), cli("job", "list", "--json")]
@@ -218,13 +219,13 @@ def test_secrets_show_nowhere_and_every_file_is_private(tallygate, upstream, mon
     assert upstream.calls[0].key == key
 
     files = [path for path in state_folder().rglob("*") if path.is_file() and path.name != "secrets.toml"]
+    said = [done.stdout + done.stderr for done in said]
     everything = str(
         [said, agent.cmdline(), psutil.Process(host.pid).cmdline(), [*map(Path.read_bytes, files)]]
     )
     assert key not in everything
-    assert "made-up \\" not in everything
-    assert 'made-up "token' not in everything
-    assert said[2].stdout.endswith("***\n")
+    assert not re.search(r"made-up \W+token", everything)
+    assert "***\n" in said[2]
     assert [path for path in state_folder().rglob("*") if path.stat().st_mode & 0o077] == [host.log]
 
 

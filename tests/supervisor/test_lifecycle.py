@@ -3,6 +3,7 @@
 import asyncio
 import json
 import os
+import re
 import signal
 import subprocess
 import sys
@@ -10,9 +11,19 @@ from dataclasses import replace
 
 import pytest
 
-from supervisor import Engine, InvalidError, NotFoundError, TallygateError, TimedOutError, WrongStateError
+from supervisor import (
+    Engine,
+    InvalidError,
+    NotFoundError,
+    TallygateError,
+    TimedOutError,
+    WrongStateError,
+    lifecycle,
+    logs,
+    processes,
+    registry,
+)
 from supervisor import agent as agent_module
-from supervisor import lifecycle, processes, registry
 from tests.supervisor.conftest import alive
 from tests.supervisor.operating import IMPATIENT, cli, frozen, logged, register, states
 from tests.supervisor.scripted_agent import received, script
@@ -344,6 +355,21 @@ async def test_an_orphan_is_known_by_its_pid_and_start_time(engine, ours):
         assert (status.state, status.reason) == ("failed", registry.HOST_DIED)
         assert alive(pid) is not ours
         process.kill()
+
+
+async def test_a_log_is_rotated_and_bounded_across_runs(engine, monkeypatch):
+    monkeypatch.setattr(logs, "MAX_FILE_BYTES", 2_000)
+    agent = register()
+    for run in range(2):
+        await engine.start("coder")
+        for turn in range(8):
+            await answer(engine, f"<{run}.{turn}>")
+        await engine.stop("coder")
+    sizes = [path.stat().st_size for path in agent.folder.glob("agent.log*")]
+    assert (len(sizes), max(sizes) <= 2_000) == (1 + logs.OLDER_FILES, True)
+    kept = re.findall(r"<(.*?)>", "".join(logged(agent, "agent-out")))
+    assert kept == [f"{run}.{turn}" for run in range(2) for turn in range(8)][-len(kept) :]
+    assert len(kept) < 16
 
 
 async def test_memory_and_an_isolated_home(engine):

@@ -47,9 +47,16 @@ async def test_budgets_are_set_changed_listed_and_removed(spend, upstream):
     reset = datetime.fromisoformat(budget.pop("resets_at")).astimezone(ZoneInfo("Asia/Tokyo"))
     assert (reset.day, reset.hour) == (1, 0)
     assert budget == {
-        **{"scope": "label:team=core", "unit": "tokens", "window": "monthly"},
-        **{"limit": 500_000, "spent": spent, "held": 0, "left": 500_000 - spent},
-        **{"action": "pause", "timezone": "Asia/Tokyo", "thresholds": [50]},
+        "scope": "label:team=core",
+        "unit": "tokens",
+        "window": "monthly",
+        "limit": 500_000,
+        "spent": spent,
+        "held": 0,
+        "left": 500_000 - spent,
+        "action": "pause",
+        "timezone": "Asia/Tokyo",
+        "thresholds": [50],
     }
     row = cli("budget", "list").stdout.splitlines()[-1].split()
     assert row[-7:] == ["500,000", str(spent), "0", f"{500_000 - spent:,}", f"{reset:%F}", "00:00", "JST"]
@@ -118,6 +125,7 @@ async def test_adjust_corrects_a_call_and_its_budgets(spend):
 
 
 async def test_verify_prints_each_difference_and_repairs_it(spend):
+    cli("budget", "set", "$5", "--all")
     await spend(["call", 2])
     assert "is consistent" in cli("verify").stdout
     with closing(sqlite3.connect(state_folder() / "ledger.db")) as ledger, ledger:

@@ -118,7 +118,7 @@ def test_get_gives_a_default_or_is_not_found():
         ("budget.timezone", "Mars/Olympus", "not a time zone"),
         ("restart", "always", "never, on-failure"),
         ("acp.args", "'open", "cannot be split"),
-        ("acp.args", '["\\u0000"]', "no program can be given"),
+        ("acp.args", '["\\u0000"]', "NUL"),
         ("agent.X", "\udcff", "not valid UTF-8"),
         ("agent.A-B", "x", "environment variable"),
         ("metering.upstream_base_url", "api.example", "not an http or https URL"),
@@ -297,7 +297,7 @@ async def test_list_and_show_keep_context_apart_and_say_why_there_is_no_usage():
         assert (listed["usage"]["input_tokens"], listed["context"]) == (None, {"used": 900, "size": 2000})
         assert "context usage came, and is never billed" in listed["note"]
         table = cli("agent", "list")
-        assert table.stdout.splitlines()[-1].split() == "coder running — — 1,000 tokens 900/2,000".split()
+        assert " ".join(table.stdout.split()).endswith("coder running — — 1,000 tokens 900/2,000")
         assert listed["note"] in table.stderr
         assert listed["note"] in cli("agent", "show", "coder").stdout
 

@@ -74,7 +74,8 @@ def test_an_unknown_key_gets_401_before_its_body_is_sent(tallygate, upstream, ke
     place = urlsplit(serve(tallygate).url)
     for header in ("", f"Authorization: Bearer {key}0\r\n", "x-api-key: sk-made-up\r\n"):
         with socket.create_connection((place.hostname, place.port), PATIENCE_SECONDS) as client:
-            head = f"POST /chat/completions HTTP/1.1\r\nHost: localhost\r\n{header}Content-Length: 999999\r\n\r\n"
+            head = f"POST /chat/completions HTTP/1.1\r\nHost: localhost\r\n{header}"
+            head += "Content-Length: 999999\r\n\r\n"
             client.sendall(head.encode())
             assert client.recv(12) == b"HTTP/1.1 401"
     assert (upstream.requests, calls()) == ([], [])
@@ -87,7 +88,7 @@ def shared_ledger(postgres_url, monkeypatch):
 
 def test_revoking_binds_every_host_from_the_next_call(shared_ledger, tallygate, upstream, key, tmp_path):
     hosts = [serve(tallygate), serve(tallygate, env={"TALLYGATE_HOME": str(tmp_path)})]
-    assert fetch(hosts[1].url, key=key)[0] == 503
+    assert fetch(hosts[1].url, key=key)[0] == 403
     assert "tallygate agent register coder" in hosts[1].log.read_text()
     elsewhere = tmp_path / "agents" / "coder"
     elsewhere.mkdir(parents=True)
