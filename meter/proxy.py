@@ -19,9 +19,8 @@ from meter.instruments import Instruments
 from meter.pool import BUFFER_BYTES, MAX_HEADER_BYTES, Pool
 from meter.prices import Prices
 from meter.run_meter import RunMeter
-from meter.upstream import climbs, is_loopback, presented_key
+from meter.upstream import RUN_PATH, TOKEN_PREFIX, climbs, is_loopback, presented_key
 
-RUN_PATH = "/r/"
 MAX_OPEN_CALLS = 10_000
 BACKLOG = 2_048
 IDLE_CLIENT_S = 900
@@ -133,9 +132,9 @@ class Proxy:
     async def _keyed_run(
         self, request: web.BaseRequest, route: Route, query: str
     ) -> tuple[RunMeter | None, str]:
-        key = presented_key(request.headers, query, KEY_PREFIX)
-        if key is None or self.find_key is None:
-            return None, ""
+        key = presented_key(request.headers, query, (KEY_PREFIX, TOKEN_PREFIX)) or ""
+        if not key.startswith(KEY_PREFIX) or self.find_key is None:
+            return self.runs.get(key), key
         # A call that needs a hold is checked for revocation as it is admitted.
         return await self.find_key(key, route.billing in ("free", "fetch")), key
 

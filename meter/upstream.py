@@ -11,6 +11,9 @@ from urllib.parse import quote, unquote
 from multidict import CIMultiDict, MultiMapping
 from yarl import URL
 
+# A run's base URL has this path, then its token. The token also serves alone, as a key.
+RUN_PATH = "/r/"
+TOKEN_PREFIX = "tgr-"
 KEY_HEADERS = ("Authorization", "x-api-key", "api-key", "x-goog-api-key")
 _KEY_HEADERS_LOWER = frozenset(map(str.lower, KEY_HEADERS))
 _KEY_IN_QUERY = re.compile(r"(?:^|&)key=[^&]")
@@ -114,11 +117,12 @@ def end_to_end(received: MultiMapping[str], dropped: frozenset[str] = _HOP_BY_HO
     return headers
 
 
-def presented_key(headers: Mapping[str, str], query: str, prefix: str) -> str | None:
+def presented_key(headers: Mapping[str, str], query: str, prefixes: tuple[str, ...]) -> str | None:
     for name in KEY_HEADERS:
-        if (value := headers.get(name, "").rpartition(" ")[2]).startswith(prefix):
+        if (value := headers.get(name, "").rpartition(" ")[2]).startswith(prefixes):
             return value
-    return next((pair[4:] for pair in query.split("&") if pair.startswith(f"key={prefix}")), None)
+    pairs = (pair.partition("=") for pair in query.split("&"))
+    return next((value for name, _, value in pairs if name == "key" and value.startswith(prefixes)), None)
 
 
 def climbs(path: str) -> bool:

@@ -99,10 +99,7 @@ def _trial(home: Home, real: Configuration, url: str) -> Plan:
     environment = {
         name: value for name, value in real.launch.environment.items() if not key or key not in value
     }
-    plan = Plan(home, replace(real.launch, settings=settings, environment=environment))
-    # With a command of its own, it shares no preset files with a registered agent that is running.
-    plan.launch = replace(plan.launch, command=plan.command)
-    return plan
+    return Plan(home, replace(real.launch, settings=settings, environment=environment))
 
 
 async def _try(gate: Gate, plan: Plan, timeout_s: float, interrupt: asyncio.Event) -> Result:

@@ -17,8 +17,8 @@ from ledger.run_reports import RunReport, run_reports
 from ledger.runs import new_run_id
 from ledger.selection import Selection
 from ledger.writer import MAX_BATCH
-from meter.proxy import RUN_PATH
 from meter.run_meter import RunMeter, Terms
+from meter.upstream import RUN_PATH, TOKEN_PREFIX
 from meter.usage_lines import UsageLine, UsageLineParser
 from supervisor import wording
 from supervisor.child import Child, Output
@@ -46,7 +46,7 @@ class Run:
         self.log: Log | None = None
         self.on_refusal: Callable[[Refusal], None] = lambda _: None
         self.refusal: Refusal | None = None
-        self._token = f"tgr-{secrets.token_hex(24)}"
+        self._token = TOKEN_PREFIX + secrets.token_hex(24)
         self.mask = Masker([*plan.held, self._token])
         self._gate, self._on_note = gate, on_note
         self._last_note = ""
@@ -98,8 +98,11 @@ class Run:
             self.note(text)
         if plan.upstream is None and await gate.standings(account):
             self.note(wording.NO_SOURCE_WARNING)
+            # The budget can act on a usage line only once it is priced.
+            gate.prices.begin_loading()
+        self._scratch = tempfile.mkdtemp(prefix=f"{self.id}-", dir=gate.home.folder("scratch"))
         command, environment = plan.invocation(
-            f"{gate.url}{RUN_PATH}{self._token}", self._token, self._folder()
+            f"{gate.url}{RUN_PATH}{self._token}", self._token, Path(self._scratch)
         )
 
         def stderr(chunk: bytes) -> None:
@@ -124,15 +127,6 @@ class Run:
         self.note(f"Run {self.id} started, as process {self._child.pid}.", quiet=True)
         if on_stdout:
             await self._child.open_input()
-
-    def _folder(self) -> Path:
-        """Runs of a registered agent's own command share one that lasts. Any other gets its own."""
-        plan = self.plan
-        if plan.registered and not plan.launch.command:
-            (plan.registered.folder / "preset").mkdir(mode=0o700, exist_ok=True)
-            return plan.registered.folder / "preset"
-        self._scratch = tempfile.mkdtemp(prefix=f"{self.id}-", dir=self._gate.home.folder("scratch"))
-        return Path(self._scratch)
 
     def note(self, text: str, quiet: bool = False) -> None:
         """A quiet note goes only to the log. So does a repeat, such as an agent's retries cause."""
@@ -202,13 +196,10 @@ class Run:
 
     async def report(self) -> RunReport | None:
         """None if the run never reached the ledger."""
-        return (
-            await self._gate.read(
-                lambda connection: next(run_reports(connection, Selection(run=self.id)), None)
-            )
-            if self.started
-            else None
-        )
+        if not self.started:
+            return None
+        selection = Selection(run=self.id)
+        return await self._gate.read(lambda connection: next(run_reports(connection, selection), None))
 
     async def close(self, stops_tree: bool = True) -> bool:
         """Clean up once, however often it is asked for. Gives whether nothing is left running."""

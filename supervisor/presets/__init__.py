@@ -9,6 +9,7 @@ from pathlib import Path
 from typing import Any
 
 from ledger.errors import InvalidError
+from meter.upstream import RUN_PATH
 from supervisor.presets import documents, launchers, layers
 from supervisor.presets.documents import Document, filled
 from supervisor.providers import Api, Provider
@@ -25,7 +26,7 @@ class Situation:
 
     `variables` fill in `{proxy_url}` and `{run_token}`; they are empty if no proxy is offered.
     `environment` is what the agent would get otherwise, with the user's `agent.*` already in it.
-    `folder` is private and ours. It lasts for a registered agent, and is deleted after any other run.
+    `folder` is private and ours. It is deleted after the run.
     """
 
     command: Sequence[str]
@@ -76,6 +77,7 @@ class Preset:
             chosen += [self.facts.get("routed", {}), route]
             openai_url = given.get("OPENAI_BASE_URL", "")
             names["openai_url"] = openai_url if openai_url.startswith(proxy_url) else proxy_url
+            names["tokenless_url"] = names["openai_url"].replace(f"{RUN_PATH}{names['run_token']}", "")
             names["model"] = self._model(situation, route, own)
         layer = documents.rendered(reduce(documents.merged, chosen), names)
         command = layers.arguments(layer, situation.command, self.facts.get("aliases", {}))

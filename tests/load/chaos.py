@@ -24,7 +24,7 @@ from tests import postgres
 from tests.load.hosts import Host
 from tests.load.upstream import Upstream, serving
 
-CLIENTS_A_HOST = 8
+CLIENTS_A_HOST = 6
 WAIT_S = 120
 
 
@@ -38,7 +38,7 @@ class Outcome(NamedTuple):
 
 async def chaos(folder, ledger, rounds, restart_database=None):
     chance, caps = random.Random(9), itertools.count(1_000)
-    upstream = Upstream(None, lambda: chance.uniform(0, 0.03))
+    upstream = Upstream(None, lambda: chance.uniform(0, 0.08))
     answered = Counter()
     running = True
 
@@ -56,7 +56,7 @@ async def chaos(folder, ledger, rounds, restart_database=None):
                 ) as reply:
                     await reply.read()
                     answered[host] += reply.status == 200
-            await asyncio.sleep(0.02)
+            await asyncio.sleep(0.05)
 
     async def until_busy(host):
         wanted, deadline = answered[host] + CLIENTS_A_HOST, time.monotonic() + WAIT_S

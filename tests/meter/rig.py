@@ -189,7 +189,7 @@ class Rig:
         self.proxy = Proxy(self.writer, self.prices, Instruments())
 
     def run(self, *, tokens=None, nanos=None, upstream=None, source="", rates=NO_RATES, model="", **account):
-        name, token = f"run-{len(self.proxy.runs)}", secrets.token_urlsafe(24)
+        name, token = f"run-{len(self.proxy.runs)}", f"tgr-{secrets.token_urlsafe(24)}"
         budgets = tuple(
             Budget(run_scope(name), unit, "per_run", limit, stored=False)
             for unit, limit in (("tokens", tokens), ("dollars", nanos))

@@ -2,6 +2,7 @@
 
 import json
 import os
+import sys
 from pathlib import Path
 
 import pytest
@@ -146,3 +147,18 @@ async def test_the_agent_never_holds_the_key_and_its_secrets_are_masked(upstream
     kept = b"".join(path.read_bytes() for path in Home.open().root.rglob("*") if path.is_file())
     assert b"GH_TOKEN=***" in kept
     assert not [secret for secret in (KEY, token, "handed-over") if secret.encode() in kept]
+
+
+def test_the_run_token_serves_as_a_key_without_its_url(tallygate, upstream):
+    program = """
+import os, openai
+url = os.environ["OPENAI_BASE_URL"].partition("/r/")[0]
+openai.OpenAI(base_url=url).chat.completions.create(model="gpt-5", messages=[])
+try:
+    openai.OpenAI(base_url=url, api_key="tgr-unknown").models.list()
+except openai.AuthenticationError:
+    print("refused")
+"""
+    settings = ("--upstream", upstream.url, "--set", "provider.api_key=made-up-key")
+    assert tallygate("exec", *settings, "--", sys.executable, "-c", program, code=0).stdout == "refused\n"
+    assert [headers["Authorization"] for _, headers in upstream.requests] == ["Bearer made-up-key"]

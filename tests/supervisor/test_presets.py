@@ -80,8 +80,10 @@ def test_the_setting_outranks_detection():
 
 @pytest.mark.parametrize("name", preset_names())
 def test_every_route_has_the_proxy_the_token_and_the_model(apply, name):
-    text = apply.all_text(apply("my-script", None, 'odd"model', preset=name))
-    assert all(part in text for part in (URL, "odd"))
+    command, variables = apply("my-script", None, 'odd"model', preset=name)
+    text = apply.all_text((command, variables))
+    assert all(part in text for part in (URL.partition("/r/")[0], "odd"))
+    assert TOKEN not in " ".join(command), "other users can read arguments"
     assert TOKEN in text.replace(URL, "")
     assert not re.search(r"\{\w+\}", text)
 
@@ -210,7 +212,10 @@ def test_typed_flags_are_not_doubled(apply, command):
 def test_overrides_are_toml_and_typed_ones_win(apply):
     command, _ = apply("codex-acp -c approval_policy=never", model='odd"model')
     config = tomllib.loads("\n".join(command[4::2]))
-    assert (config["model"], config["model_providers"]["tallygate"]["base_url"]) == ('odd"model', URL)
+    assert (config["model"], config["model_providers"]["tallygate"]["base_url"]) == (
+        'odd"model',
+        "http://127.0.0.1:1",
+    )
     assert "approval_policy" not in config
 
 
