@@ -32,7 +32,8 @@ class Connection:
         block = self._lines.feed(chunk) if chunk else self._lines.finish()
         if block and self._run.log and not self.replaying:
             self._run.log.write("agent-out", block.removesuffix(b"\n").decode(errors="replace"))
-        if b"{" in block:
+        # After a lost line, an answer would pass for a whole one.
+        if b"{" in block and not self._lines.dropped:
             for message in filter(None, map(messages.decode, block.split(b"\n"))):
                 self._dispatch(message)
         if not self._broken.done():
