@@ -1,7 +1,6 @@
 """Read JSON that others wrote, where any field may be missing or of the wrong type."""
 
 import json
-import re
 from typing import Any
 
 import orjson
@@ -10,9 +9,7 @@ from ledger.usage import MAX_CALL_TOKENS
 
 MAX_NAME_CHARACTERS = 200
 MAX_VALUES = 2_000_000
-_STRING = re.compile(rb'"(?:[^"\\]++|\\.)*+"?', re.DOTALL)
-# Whole strings and what lies between them, a few at a time.
-_STRETCH = re.compile(rb'(?:[^"]{1,1024}+|%s){1,1024}+' % _STRING.pattern, re.DOTALL)
+_SLICE_BYTES = 2**16
 
 Document = dict[str, Any]
 
@@ -35,10 +32,13 @@ def has_too_many_values(data: bytes, most: int = MAX_VALUES) -> bool:
     if len(data) <= most or _openings(data) <= most:
         return False
     # Commas and brackets within text open no values.
-    openings = 0
-    for stretch in _STRETCH.finditer(data):
-        if (openings := openings + _openings(_STRING.sub(b"", stretch[0]))) > most:
+    unescaped = data.replace(b"\\\\", b"").replace(b'\\"', b"")
+    openings = in_text = 0
+    for at in range(0, len(unescaped), _SLICE_BYTES):
+        pieces = unescaped[at : at + _SLICE_BYTES].split(b'"')
+        if (openings := openings + _openings(b"".join(pieces[in_text::2]))) > most:
             return True
+        in_text = (in_text + len(pieces) - 1) % 2
     return False
 
 

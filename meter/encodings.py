@@ -3,6 +3,7 @@
 import sys
 import zlib
 from collections.abc import Callable, Iterator
+from functools import partial
 
 import brotli
 
@@ -12,12 +13,14 @@ else:
     from backports import zstd
 
 PIECE_BYTES = 2**18
+# From the bytes of one read. Unpacking holds up every other call, and brotli can shrink a millionfold.
+MAX_UNPACKED_BYTES = 256 * 2**20
 
 Decoder = Callable[[bytes], Iterator[bytes]]
 
 
 class UndecodableError(Exception):
-    """A body has an encoding that we do not know, or has already failed to decode."""
+    """A body has an encoding that we do not know, unpacks too far, or has already failed to decode."""
 
 
 DECODING_ERRORS = (UndecodableError, zlib.error, brotli.error, zstd.ZstdError)
@@ -26,7 +29,15 @@ DECODING_ERRORS = (UndecodableError, zlib.error, brotli.error, zstd.ZstdError)
 def decoder_for(encoding: str) -> Decoder | None:
     """A decoder for one body, or None if the encoding is not one that we know."""
     make = {"gzip": _zlib, "x-gzip": _zlib, "deflate": _zlib, "br": _brotli, "zstd": _zstd}.get(encoding)
-    return make() if make else None
+    return partial(_bounded, make()) if make else None
+
+
+def _bounded(decode: Decoder, data: bytes) -> Iterator[bytes]:
+    size = 0
+    for piece in decode(data):
+        if (size := size + len(piece)) > MAX_UNPACKED_BYTES:
+            raise UndecodableError
+        yield piece
 
 
 def _zlib() -> Decoder:

@@ -4,6 +4,7 @@ import re
 from collections.abc import Iterator
 
 MAX_EVENT_BYTES = 64 * 2**20
+MAX_EVENT_LINES = 100_000
 # A blank line, after a line that ended in LF, CRLF or CR.
 _ENDS = (b"\n\n", b"\n\r\n", b"\r\r")
 _END = re.compile(b"|".join(_ENDS))
@@ -42,9 +43,14 @@ def events_with(first: re.Match[bytes], block: bytes) -> Iterator[tuple[int, int
         start = _last_end(block, end, found.start()) or end
         closing = _END.search(block, found.start())
         end = closing.end() if closing else len(block)
-        lines = block[start:end].splitlines()
+        event = block[start:end]
+        lines = [] if len(event) > MAX_EVENT_LINES and _has_too_many_lines(event) else event.splitlines()
         yield start, end, b"\n".join([line[5:] for line in lines if line.startswith(b"data:")])
         found = first.re.search(block, end)
+
+
+def _has_too_many_lines(event: bytes) -> bool:
+    return max(event.count(b"\n"), event.count(b"\r")) > MAX_EVENT_LINES
 
 
 def _last_end(data: bytes | bytearray, start: int, stop: int) -> int:

@@ -38,7 +38,7 @@ _POSTS: list[tuple[str, Billing, Dialect]] = [
     (r"/messages|/anthropic/models/[^/]+:(stream)?rawpredict", "metered", ANTHROPIC),
     (r"/messages/batches", "unmeterable", ANTHROPIC),
     (r":(stream)?generatecontent", "metered", GEMINI),
-    (r":(embedcontent|batchembedcontents)|embedding[^/]*:predict", "metered", GeminiEmbeddings()),
+    (r":(embedcontent|batchembedcontents)|embedding[^/]{0,200}:predict", "metered", GeminiEmbeddings()),
     (r":(counttokens|computetokens|cancel)", "free", GEMINI),
     (r":\w+|/cachedcontents|/tunedmodels", "unmeterable", GEMINI),
     (r"/responses/input_tokens|/(de)?tokenize(-text|r)?|/api/show|/models|/props", "free", CHAT),
