@@ -1,6 +1,7 @@
 """The files that users may edit: TOML, read as dotted keys with text values."""
 
 import asyncio
+import re
 import shlex
 import tomllib
 from collections.abc import Callable, Iterator, Mapping, MutableMapping
@@ -11,6 +12,11 @@ from ledger.errors import InvalidError, TallygateError
 from supervisor.home import editing, version_of, write_whole
 
 MAX_FILE_BYTES = 2**20
+# The parser's memory grows as the square of a key's depth.
+MAX_KEY_PARTS = 32
+_DEEP_KEY = re.compile(
+    rf"""(?:\.[ \t]*+(?:[\w-]++|"(?:[^"\\\n]|\\.)*+"|'[^'\n]*+')[ \t]*+){{{MAX_KEY_PARTS}}}[.=\]]"""
+)
 
 _T = TypeVar("_T")
 
@@ -21,7 +27,7 @@ def read_values(path: Path, same: Callable[[str], str] = str) -> dict[str, str]:
     `same` gives a key's usual spelling.
     """
     values: dict[str, str] = {}
-    for key, value in _flattened(_document(path)):
+    for key, value in _pairs(path):
         if same(key) in values:
             raise InvalidError(f"{path} sets {same(key)} twice. Remove one of the lines.")
         values[same(key)] = value
@@ -33,11 +39,14 @@ def write_values(path: Path, changes: Mapping[str, str | None], same: Callable[[
 
     `same` gives a key's usual spelling. The result says whether any of the keys was there before.
     """
-    import tomlkit
+    import tomlkit.exceptions
 
     with editing(path):
-        _document(path)
-        document = tomlkit.parse(_text(path))
+        _pairs(path)
+        try:
+            document = tomlkit.parse(_text(path))
+        except tomlkit.exceptions.TOMLKitError as error:
+            raise InvalidError(f"{path} cannot be edited: {error}. Change it by hand.") from None
         found = False
         for key, value in changes.items():
             places = [(table, name) for full, table, name in _places(document) if same(full) == key]
@@ -80,10 +89,12 @@ class Watched(Generic[_T]):
         return self._value
 
 
-def _document(path: Path) -> dict[str, Any]:
+def _pairs(path: Path) -> list[tuple[str, str]]:
+    if _DEEP_KEY.search(text := _text(path)):
+        raise InvalidError(f"{path} has a key of more than {MAX_KEY_PARTS} parts. Remove that line.")
     try:
-        return tomllib.loads(_text(path), parse_float=str)
-    except (tomllib.TOMLDecodeError, RecursionError) as error:
+        return list(_flattened(tomllib.loads(text, parse_float=str)))
+    except (ValueError, RecursionError) as error:
         raise InvalidError(
             f'{path} is not valid TOML: {error}. Write each line as "key" = "value", with straight quotes '
             "around both."
