@@ -4,18 +4,16 @@ import asyncio
 import logging
 import signal
 import time
-from collections.abc import Callable, Coroutine
+from collections.abc import Coroutine
 from contextlib import suppress
 from dataclasses import replace
 from typing import Any, BinaryIO
 
-from sqlalchemy.exc import SQLAlchemyError
-
-from ledger.admission import Refusal
 from ledger.errors import BudgetExhaustedError, TallygateError, TimedOutError, WrongStateError
 from supervisor import lifecycle, processes, wording
 from supervisor.acp.conversation import Conversation, ReopeningError
 from supervisor.acp.turn import MAX_RECORDS, Transcript, Turn
+from supervisor.breaches import Enforcer
 from supervisor.gate import Gate
 from supervisor.lifecycle import AT_REST, Event, State
 from supervisor.logs import Log
@@ -27,8 +25,6 @@ from supervisor.summaries import result_of
 from supervisor.waiting import first_of
 
 CANCEL_WAIT_S = 10.0
-FREEZE_SETTLE_S = 5.0
-ROOM_POLL_S = 0.5
 
 log = logging.getLogger("tallygate")
 
@@ -52,9 +48,7 @@ class Agent:
         self._turn: asyncio.Task[Result] | None = None
         self._report: asyncio.Task[Result] | None = None
         self._stopping = asyncio.Event()
-        # What acts on the present run's breaches.
-        self._enforcing: dict[str, asyncio.Task[None]] = {}
-        self._frozen_for: Refusal | None = None
+        self._enforcer: Enforcer | None = None
         self._thawed = False
         # Signals to the tree go one at a time, so that it ends up as the state says.
         self._signalling = asyncio.Lock()
@@ -67,8 +61,9 @@ class Agent:
         return self.record.state
 
     async def send(self, text: str) -> Turn:
-        await self._freeze_ends()
-        await self._thaw()
+        if self._enforcer:
+            await self._enforcer.freeze_done()
+            await self._enforcer.thaw()
         if refusal := await self._idle_conversation().run.used_up():
             raise BudgetExhaustedError(wording.refusal_text(refusal))
         conversation, transcript = self._idle_conversation(), Transcript()
@@ -86,7 +81,8 @@ class Agent:
         async def report(turn: asyncio.Task[Result]) -> Result:
             result = await turn
             # Whoever hears that a budget ended the turn must find the agent paused already.
-            await self._freeze_ends()
+            if self._enforcer:
+                await self._enforcer.freeze_done()
             return result
 
         self._turn, self._thawed = asyncio.create_task(outcome()), False
@@ -99,7 +95,7 @@ class Agent:
         if turn is None or turn.done():
             return False
         conversation.cancel("cancel")
-        if not await self._turn_ends():
+        if not await self.turn_ends():
             name = self.registered.name
             raise TimedOutError(f"{name} has not ended its turn. To end it, run: tallygate agent stop {name}")
         return True
@@ -110,11 +106,17 @@ class Agent:
         await self._signal(signal.SIGSTOP)
 
     async def resume(self) -> None:
-        await self._thaw()
+        if self._enforcer:
+            await self._enforcer.thaw()
         # Someone who raises a budget and then resumes is not wrong just because the freeze ended first.
         if not (self._thawed and self.state == "running"):
             self._move("resume")
         self._thawed = False
+        await self._signal(signal.SIGCONT)
+
+    async def unfreeze(self) -> None:
+        self._thawed = True
+        self._move("resume", "its budget has room again")
         await self._signal(signal.SIGCONT)
 
     def begin_stop(self, reason: str | None = None) -> None:
@@ -166,7 +168,7 @@ class Agent:
                 # A thread cannot be cancelled, and the next signal must not overtake this one.
                 await asyncio.wait([sending])
 
-    async def _turn_ends(self) -> bool:
+    async def turn_ends(self) -> bool:
         return self._turn is None or not (await asyncio.wait([self._turn], timeout=CANCEL_WAIT_S))[1]
 
     async def _live(self, plan: Plan, session: str | None) -> None:
@@ -235,7 +237,8 @@ class Agent:
         """Returns when the agent is stopped or exits well, and raises when it fails."""
         run = Run(self._gate, plan, self._note)
         run.log = self._log
-        conversation = self._conversation = Conversation(run, self._refused)
+        enforcer = self._enforcer = Enforcer(self._gate, run, self)
+        conversation = self._conversation = Conversation(run, enforcer.refused)
         try:
             if refusal := await run.used_up():
                 raise BudgetExhaustedError(wording.refusal_text(refusal))
@@ -247,10 +250,8 @@ class Agent:
                 self._save(run=run.id, process=run.child.identity)
             await self._unless_stopped(self._converse(conversation, session))
         finally:
-            enforcing, self._enforcing = list(self._enforcing.values()), {}
-            for task in enforcing:
-                task.cancel()
-            run.meter.accepting, self._frozen_for, self._thawed = False, None, False
+            enforcing = enforcer.stand_down()
+            run.meter.accepting = self._thawed = False
             if self._stopping.is_set():
                 conversation.cancel("cancel")
             # A frozen process cannot see its input end.
@@ -277,67 +278,3 @@ class Agent:
         await asyncio.wait([working, stopping])
         if not working.cancelled():
             working.result()
-
-    def _refused(self, refusal: Refusal) -> None:
-        """The turn has been cancelled already. This does the rest of the breach action."""
-        assert self._conversation
-        run = self._conversation.run
-        action = run.action_for(refusal)
-        if action == "stop":
-            self.begin_stop(wording.refusal_text(refusal))
-        elif not run.meter.accepting:
-            return
-        elif action == "pause" and refusal.reason == "exhausted":
-            self._enforce("freeze", lambda: self._freeze(run, refusal))
-        elif refusal.self_reported:
-            self._enforce("insist", lambda: self._insist(refusal))
-
-    def _enforce(self, duty: str, work: Callable[[], Coroutine[Any, Any, None]]) -> None:
-        if duty not in self._enforcing or self._enforcing[duty].done():
-            self._enforcing[duty] = asyncio.create_task(work())
-
-    async def _insist(self, refusal: Refusal) -> None:
-        """Its calls do not pass the proxy, so only ending it can keep it from spending."""
-        if not await self._turn_ends():
-            self.begin_stop(wording.refusal_text(refusal))
-
-    async def _freeze(self, run: Run, refusal: Refusal) -> None:
-        run.meter.accepting = False
-        await self._turn_ends()
-        await run.meter.settle(FREEZE_SETTLE_S)
-        run.meter.accepting = True
-        if self.state == "running":
-            self._frozen_for = refusal
-            self._enforce("watch", self._watch_for_room)
-            await self.pause(wording.refusal_text(refusal))
-
-    async def _freeze_ends(self) -> None:
-        """Wait until the agent is frozen, if a budget is about to do that."""
-        if "freeze" in self._enforcing:
-            await asyncio.wait([self._enforcing["freeze"]])
-
-    async def _watch_for_room(self) -> None:
-        while self._frozen_for:
-            await asyncio.sleep(ROOM_POLL_S)
-            with suppress(BudgetExhaustedError, SQLAlchemyError):
-                await self._thaw()
-
-    async def _thaw(self) -> None:
-        """End a budget's freeze, if there is one. Raises while there is no room."""
-        refusal = self._frozen_for
-        if refusal and not await self._has_room(refusal):
-            raise BudgetExhaustedError(wording.refusal_text(refusal))
-        if refusal and refusal is self._frozen_for and self.state == "paused":
-            self._frozen_for, self._thawed = None, True
-            self._move("resume", "its budget has room again")
-            await self._signal(signal.SIGCONT)
-
-    async def _has_room(self, refusal: Refusal) -> bool:
-        assert self._conversation
-        refused = refusal.standing.budget
-        for standing in await self._gate.standings(self._conversation.run.meter.terms().account):
-            budget = standing.budget
-            same = (budget.scope, budget.unit, budget.window) == (refused.scope, refused.unit, refused.window)
-            if budget.blocks and standing.room < (refusal.least if same else 1):
-                return False
-        return True

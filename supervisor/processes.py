@@ -13,6 +13,8 @@ import psutil
 
 # Every process of a run inherits this variable, with the run's id. It finds those that lost their parent.
 MARKER = "TALLYGATE_RUN"
+# Start times are known to a hundredth of a second.
+_TICK_S = 0.015
 _GONE = (psutil.Error, ProcessLookupError, PermissionError)
 
 
@@ -25,9 +27,13 @@ def machine() -> str:
     return f"{socket.gethostname()} {uuid.getnode():x}"
 
 
-def _started(process: psutil.Process) -> float:
+def _origin() -> float:
     # Linux counts from boot, so a start time in seconds since 1970 moves whenever the clock is set.
-    return process.create_time() - (psutil.boot_time() if sys.platform == "linux" else 0)
+    return psutil.boot_time() if sys.platform == "linux" else 0
+
+
+def _started(process: psutil.Process) -> float:
+    return process.create_time() - _origin()
 
 
 def identity(pid: int | None = None) -> str:
@@ -40,7 +46,7 @@ def find(known: str) -> psutil.Process | None:
     pid, _, started = known.partition(" ")
     with suppress(*_GONE):
         process = psutil.Process(int(pid))
-        if abs(_started(process) - float(started)) < 0.015 and _is_running(process):
+        if abs(_started(process) - float(started)) < _TICK_S and _is_running(process):
             return process
     return None
 
@@ -66,12 +72,12 @@ class Tree:
 
     def scan(self) -> set[psutil.Process]:
         """Those alive now: children of members, processes in members' sessions, and those with the marker."""
-        born = float(self._root.partition(" ")[2]) - 0.015
+        born = _origin() + float(self._root.partition(" ")[2]) - _TICK_S
         members, candidates = set(self.alive()), {}
         for pid in psutil.pids():
             with suppress(*_GONE):
                 process = psutil.Process(pid)
-                if _started(process) >= born and pid != os.getpid() and _is_running(process):
+                if process.create_time() >= born and pid != os.getpid() and _is_running(process):
                     candidates[process] = (process.ppid(), os.getsid(pid))
                     if process not in members and process.environ().get(MARKER) == self._run:
                         members.add(process)
