@@ -1,0 +1,147 @@
+"""Write, and lay out again, a small state folder and ledger as a release stored them.
+
+`python -m tests.compatibility.stored format-N` writes a new one. Those that are committed never change.
+"""
+
+import json
+import os
+import re
+import shutil
+import sqlite3
+import subprocess
+import sys
+import tempfile
+from contextlib import closing
+from pathlib import Path
+
+from ledger.budgets import Budget
+from ledger.orders import BadLines, Settle
+from ledger.usage import Charge, Usage
+from tests.sample_ledger import SampleLedger
+from tests.supervisor import scripted_agent
+
+HERE = Path(__file__).parent
+QUESTIONS = (
+    "report --by agent,model,provider,run,day,label:team",
+    "calls",
+    "reconcile",
+    "budget list",
+    "budget events",
+    "key list",
+    "job list",
+    "agent list",
+    "agent show coder",
+    "agent config get coder",
+    "agent logs coder",
+    "prices show house-model",
+)
+# They depend on the day, or on where the folder is.
+CHANGING = ("home", "source")
+KEPT = ("*.toml", "agents/*/settings.toml", "agents/*/state.json", "agents/*/agent.log", "jobs/*.json")
+
+
+def tallygate(home, *arguments, ledger=None, input=None):
+    variables = os.environ | {"TALLYGATE_HOME": str(home), "TALLYGATE_DATABASE_URL": ledger or ""}
+    command = [sys.executable, "-m", "supervisor", *arguments]
+    done = subprocess.run(command, env=variables, input=input, capture_output=True, text=True)
+    assert done.returncode == 0, done.stderr
+    return done.stdout
+
+
+def answers(home, ledger=None):
+    """What each question gives with --json, as a list of documents."""
+
+    def steady(pairs):
+        return {name: None if name in CHANGING else value for name, value in pairs}
+
+    found = {}
+    for question in QUESTIONS:
+        text = tallygate(home, *question.split(), "--json", ledger=ledger)
+        texts = text.splitlines() if question.startswith(("calls", "agent logs")) else [text]
+        found[question] = [json.loads(each, object_pairs_hook=steady) for each in texts]
+    return found
+
+
+def lay_out(stored, home):
+    shutil.copytree(stored / "state", home, dirs_exist_ok=True)
+    (home / "secrets.toml").chmod(0o600)
+    (home / "agents/coder/home").mkdir()
+    with closing(sqlite3.connect(home / "ledger.db")) as connection:
+        connection.executescript((stored / "ledger.sql").read_text())
+
+
+def _use(home):
+    def do(text, *more, **options):
+        return tallygate(home, *text.split(), *more, **options).strip()
+
+    with SampleLedger(home / "ledger.db") as sample:
+        sample.budget("label:team=core", "tokens", "cumulative", 5_000, action="warn")
+        sample.every_verdict()
+        account = sample.start(
+            budgets=[Budget("agent:builder", "dollars", "per_run", 10**8, stored=False)], team="core"
+        )
+        sample.adjust(sample.call(account, (9_000, 500, 4_000, 1_000)), (8_000, 400), 7_000_001)
+        sample.call(account, basis="estimate", outcome="cut")
+        sample.call(account, nanos=10**9)
+        waiting = Charge("large", 200, "hold", "pending", Usage(1_000), 1_000, "setting")
+        sample.commit(Settle(sample.hold(account), waiting, "a-response"), BadLines(account.run, 2))
+        sample.context(account, 50_000)
+
+    agent = scripted_agent.command(
+        load=True, prompt=[["usage", 1_200, 300], ["context", 1_500, 9_000], ["say", "Done."]]
+    )
+    do("secret set GATEWAY_KEY", input="made-up")
+    do("prices set house-model --input 1.5 --output 6 --cached 0.15")
+    do("agent register coder")
+    settings = {
+        "acp.command": agent[0],
+        "acp.args": json.dumps(agent[1:]),
+        "model": "house-model",
+        "labels.team": "docs",
+    }
+    settings |= {
+        "metering.upstream_base_url": "https://gateway.example/v1",
+        "provider.api_key": "secret:GATEWAY_KEY",
+    }
+    for pair in (settings | {"budget.dollars.cumulative": "$25"}).items():
+        do("agent config set coder", *pair)
+    for step in (
+        "agent memory attach coder",
+        "agent start coder",
+        "agent send coder hello --wait",
+        "agent stop coder",
+    ):
+        do(step)
+    do("job wait", do("run --background --name coder -p hello"))
+    do("key revoke", json.loads(do("key create coder --json"))["id"])
+    key = json.loads(do("key create coder --json"))["key"]
+    do("agent config set coder acp.command my-agent")
+    do("agent config set coder acp.args acp")
+    with SampleLedger(home / "ledger.db") as sample:
+        sample._runs = 100
+        # This hold is left open, as by an engine that was killed.
+        sample.hold(sample.start())
+    return key
+
+
+def write(stored):
+    def anonymous(text):
+        return re.sub(r'"machine": "[^"]*"', '"machine": "a machine"', text)
+
+    with tempfile.TemporaryDirectory() as folder:
+        home = Path(folder)
+        key = _use(home)
+        for path in (path for pattern in KEPT for path in home.glob(pattern)):
+            copy = stored / "state" / path.relative_to(home)
+            copy.parent.mkdir(parents=True, exist_ok=True)
+            copy.write_text(anonymous(path.read_text()))
+        with closing(sqlite3.connect(home / "ledger.db")) as connection:
+            connection.execute("UPDATE engines SET machine = 'a machine'")
+            (stored / "ledger.sql").write_text("\n".join(connection.iterdump()) + "\n")
+        (stored / "answers.json").write_text(json.dumps(answers(home), indent=1) + "\n")
+        (stored / "made-up-key.txt").write_text(f"{key}\n")
+
+
+if __name__ == "__main__":
+    (HERE / sys.argv[1]).mkdir()
+    write(HERE / sys.argv[1])
