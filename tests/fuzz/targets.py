@@ -1,0 +1,286 @@
+"""What must hold of each parser, whatever bytes it is given."""
+
+import json
+import random
+import re
+import tempfile
+import time
+import zlib
+from collections.abc import Callable
+from contextlib import suppress
+from functools import cache, partial
+from pathlib import Path
+from typing import NamedTuple
+
+from ledger.errors import InvalidError
+from ledger.money import MAX_NANOS
+from meter.bounds import prompt_of
+from meter.dialects import ANTHROPIC, CHAT, GEMINI, RESPONSES, route_of
+from meter.dialects.base import Reading
+from meter.dialects.chat import asking_for_usage
+from meter.documents import parse, part
+from meter.json_array import ArrayFramer
+from meter.replies import ReplyReader
+from meter.usage_lines import MARKER, UsageLineParser
+from supervisor import settings, toml_files, values
+from supervisor.acp import messages
+from supervisor.acp.turn import Transcript
+from supervisor.lines import LineFramer
+from supervisor.views import query
+from tests.fuzz import seeds
+
+STRETCHED_BYTES = 100_000
+# Linear work on a stretched input takes a fraction of this, even when it is instrumented.
+SLOW_S = 5
+NOW_MS = 1_775_000_000_000
+ROUTES = [
+    route_of("POST", f"/v1/{path}")
+    for path in (
+        *("chat/completions", "completions", "responses", "responses/compact", "embeddings", "messages"),
+        *("models/gemini-2.5-flash:streamGenerateContent", "models/gemini-embedding-001:embedContent"),
+    )
+]
+
+
+class Target(NamedTuple):
+    check: Callable[[bytes], None]
+    seeds: list[bytes]
+    words: list[bytes]
+
+
+def attempt(target, data):
+    """Now and then a few bytes are also repeated many times over, to show work that grows too fast."""
+    target.check(data)
+    if data and zlib.crc32(data) % 1_024 == 0:
+        dice = random.Random(data)
+        start = dice.randrange(len(data))
+        piece = data[start : start + dice.choice((1, 1, 2, 3, 8, 30))]
+        began = time.process_time()
+        target.check(data[:start] + piece * (STRETCHED_BYTES // len(piece)) + data[start:])
+        assert time.process_time() - began < SLOW_S, f"slow when {piece!r} is repeated at {start}"
+
+
+def cut(data):
+    dice = random.Random(zlib.crc32(data))
+    ends = sorted({dice.randrange(len(data) + 1) for _ in range(dice.choice((1, 4, 24)))} | {len(data)})
+    return [data[start:end] for start, end in zip([0, *ends], ends, strict=False) if end > start]
+
+
+def check_storable(*texts):
+    for text in texts:
+        assert text.isprintable()
+        assert len(text) <= 200
+
+
+def check_reading(reading):
+    check_storable(reading.model, reading.response_id, *(each.model for each in reading.passes))
+    assert reading.stated_nanos is None or 0 <= reading.stated_nanos <= MAX_NANOS
+    assert reading.passes or not reading.final
+    for _, usage, details in reading.passes:
+        assert all(type(figure) is int and 0 <= figure < 2**53 for figure in (*usage, *details.values()))
+        assert max(usage.cached_tokens, usage.cache_write_tokens) <= usage.input_tokens
+
+
+def read_reply(dialect, hides_usage, chunks):
+    reader = ReplyReader(dialect, hides_usage)
+    passed = b"".join(map(reader.feed, chunks)) + reader.finish(whole=True)
+    assert 0 <= reader.estimated_output_tokens() <= 2 * sum(map(len, chunks))
+    check_reading(reader.reading)
+    return passed, reader.reading.passes, reader.reading.model, reader.reading.stated_nanos
+
+
+def check_replies(data):
+    """Cutting a reply changes neither its usage nor what is passed on, which is all but the hidden event."""
+    pieces = cut(data)
+    for dialect in (CHAT, RESPONSES, ANTHROPIC, GEMINI):
+        whole = read_reply(dialect, False, [data])
+        assert whole[0] == data
+        assert read_reply(dialect, False, pieces) == whole
+    hidden = read_reply(CHAT, True, [data])
+    assert read_reply(CHAT, True, pieces) == hidden
+    assert hidden[0] == data or (b'"usage"' in data and len(hidden[0]) < len(data))
+    with suppress(ValueError, RecursionError):
+        array = json.loads(data.decode(), parse_constant=str)
+        if type(array) is list and all(type(item) is dict for item in array):
+            framer = ArrayFramer()
+            items = [item for piece in pieces for item in framer.feed(piece)]
+            assert [json.loads(item.decode(), parse_constant=str) for item in items] == array
+
+
+def described(route, body):
+    document = parse(body)
+    request = route.dialect.describe(document, route.path)
+    request.fields = frozenset(document)
+    return document, request
+
+
+def is_strict_json(body):
+    def refuse(constant):
+        raise ValueError(constant)
+
+    try:
+        json.loads(body.decode(), parse_constant=refuse)
+    except ValueError:
+        return False
+    return True
+
+
+def check_dialects(data):
+    """Any object can be described and read. An edit sets its own fields, and changes no other."""
+    if (original := parse(data)) is None:
+        return
+    # The proxy answers this with a refusal of the body.
+    with suppress(RecursionError):
+        for route in ROUTES:
+            dialect, reading = route.dialect, Reading()
+            dialect.read(reading, original)
+            check_reading(reading)
+            document, request = described(route, data)
+            check_storable(request.model)
+            assert min(request.choices, request.inputs - 1, request.min_cap - 1) >= 0
+            images = len(request.images)
+            assert prompt_of(data, document, request).images == images
+            if dialect.cap_fields:
+                check_edits(route, data, request)
+
+
+def clamped(text):
+    return max(-1e308, min(float(text), 1e308))
+
+
+def check_edits(route, data, request):
+    field = route.dialect.cap_fields[0]
+    body = route.dialect.with_cap(data, request, (field,), 777)
+    if request.omits_usage:
+        body = asking_for_usage(body, request)
+    document, after = described(route, body)
+    assert after.caps[field] == 777
+    assert not after.omits_usage
+    assert is_strict_json(body) or not is_strict_json(data)
+    ours = {field, "stream_options", "generationConfig", "generation_config"}
+    before, after = (
+        json.loads(each.decode("utf-8-sig", "replace"), parse_float=clamped) for each in (data, body)
+    )
+    assert document.keys() - ours == before.keys() - ours
+    for key in before.keys() - ours:
+        assert repr(after[key]).replace("1e+308", "inf") == repr(before[key]).replace("1e+308", "inf")
+
+
+def check_usage_lines(data):
+    """Each line that starts with the marker gives one result, however the stream is cut."""
+
+    def lines_in(chunks):
+        parser = UsageLineParser()
+        return [line for chunk in chunks for line in parser.feed(chunk)] + parser.finish()
+
+    lines = lines_in([data])
+    assert lines_in(cut(data)) == lines
+    starts = (line.removeprefix(b"\xef\xbb\xbf").lstrip(b" \t") for line in data.splitlines())
+    assert len(lines) == sum(bool(re.match(MARKER + rb"\b", start)) for start in starts)
+    for sequence, usage, model in filter(None, lines):
+        assert all(type(figure) is int and 0 <= figure < 2**63 for figure in (sequence, *usage))
+        assert usage.cached_tokens <= usage.input_tokens
+        check_storable(model)
+
+
+def check_acp(data):
+    """Framing loses only long lines, any request can be answered, and a refusal never allows."""
+    for limit in (40, 2**20):
+        framer = LineFramer(limit)
+        chunks = [piece[at : at + limit] for piece in cut(data) for at in range(0, len(piece), limit)]
+        framed = b"".join(map(framer.feed, chunks)) + framer.finish()
+        lines = re.findall(rb"[^\n]*\n|[^\n]+", data)
+        kept = [line for line in lines if len(line) <= limit + 2]
+        assert (framed, framer.dropped) == (b"".join(kept), len(lines) - len(kept))
+    transcript = Transcript()
+    for message in filter(None, map(messages.decode, data.split(b"\n"))):
+        params = part(message.get("params"))
+        transcript.update(part(params.get("update")))
+        if context := messages.context_in("run", params):
+            check_storable(*(field for field in context if type(field) is str))
+        for policy in ("allow", "reject"):
+            decision = transcript.decide(policy, params)
+            assert policy == "allow" or not decision.allowed
+            check_storable(decision.record)
+            line = messages.encode(id=messages.id_of(message), result=decision.answer)
+            assert line.count(b"\n") == 1
+            assert messages.decode(line)["result"] == decision.answer
+    assert len(transcript.answer.encode()) <= 3 * len(data)
+    assert len(transcript.said.encode()) <= 3 * len(data)
+
+
+@cache
+def scratch():
+    return tempfile.TemporaryDirectory(prefix="tallygate-fuzz-")
+
+
+def check_settings_file(data):
+    """A file that can be read can be edited, and keeps its other values."""
+    path = Path(scratch().name) / "settings.toml"
+    path.write_bytes(data)
+    before = toml_files.read_values(path, settings.spelt)
+    with suppress(InvalidError):
+        settings.checked(dict(list(before.items())[:8]))
+    toml_files.write_values(path, {"labels.team": "a"}, settings.spelt)
+    try:
+        assert toml_files.read_values(path, settings.spelt) == before | {"labels.team": "a"}
+    except InvalidError as error:
+        raise AssertionError("the edit broke the file") from error
+
+
+def check_span(zone, text):
+    for since, until in ((text, None), (None, text)):
+        span = query.span_between(since, until, NOW_MS, zone)
+        assert span.start_ms <= span.end_ms
+        assert query.Query(query.Selection(span=span), zone).text
+
+
+def check_number(read, most, text):
+    number = read(text)
+    assert 0 <= number <= most
+
+
+def check_settled(read, text):
+    """A value that has been read, and is stored so, reads the same again."""
+    value = read(text)
+    try:
+        assert read(value) == value
+    except InvalidError as error:
+        raise AssertionError("it is refused the second time") from error
+
+
+READERS = [
+    partial(check_number, values.nanos, MAX_NANOS),
+    partial(check_number, values.tokens, values.MAX_TOKENS),
+    partial(check_number, values.rate, values.MAX_RATE_DOLLARS),
+    partial(check_number, values.duration_s, values.MAX_DURATION_S),
+    partial(check_number, values.milliseconds, values.MAX_DURATION_S * 1000),
+    *(partial(check_settled, read) for read in (values.url, values.base_url, values.label, values.name)),
+    *(values.amount, values.switch, values.percentages, values.words, values.path),
+    partial(check_span, "UTC"),
+    partial(check_span, "Pacific/Apia"),
+    lambda text: query.groups([text]),
+]
+
+
+def check_values(data):
+    """What is typed is read within its range, or refused with InvalidError. No other error escapes."""
+    if b"=" in data:
+        with suppress(InvalidError):
+            check_settings_file(data)
+    # As the command line gives it.
+    text = data.decode(errors="surrogateescape")
+    for read in READERS:
+        with suppress(InvalidError):
+            read(text)
+
+
+TARGETS = {
+    "replies": Target(check_replies, seeds.REPLIES, seeds.words_in(seeds.REPLIES, *seeds.JSON_WORDS)),
+    "dialects": Target(check_dialects, seeds.DOCUMENTS, seeds.words_in(seeds.DOCUMENTS, *seeds.JSON_WORDS)),
+    "usage_lines": Target(
+        check_usage_lines, seeds.USAGE_LINES, seeds.words_in(seeds.USAGE_LINES, MARKER, *seeds.JSON_WORDS)
+    ),
+    "acp": Target(check_acp, seeds.ACP, seeds.words_in(seeds.ACP, *seeds.JSON_WORDS)),
+    "values": Target(check_values, seeds.VALUES, seeds.VALUE_WORDS),
+}
