@@ -99,7 +99,8 @@ class ReplyReader:
         for start, end, data in events_with(first, block):
             self._read(data)
             if self.hides_usage and is_usage_only(data):
-                kept.append(block[passed:start])
+                # Spare blank lines before it stay, as they do when they come in an earlier block.
+                kept.append(block[passed : end - len(block[start:end].lstrip(b"\r\n"))])
                 passed = end
         return b"".join((*kept, block[passed:])) if kept else block
 

@@ -231,3 +231,12 @@ def test_a_settings_file_that_can_be_read_but_not_edited(tmp_path):
     (path := tmp_path / "settings.toml").write_text("a = " + "[" * 150 + "]" * 150)
     with pytest.raises(InvalidError, match="cannot be edited"):
         toml_files.write_values(path, {"b": "1"})
+
+
+@pytest.mark.parametrize("end", [b"\n", b"\r\n", b"\r"])
+def test_hiding_usage_keeps_a_spare_blank_line_wherever_the_stream_is_cut(end):
+    before = b"data: a" + end * 3
+    stream = before + b"data: {%s}" % USAGE + end * 2
+    for at in range(len(stream)):
+        reader = replies.ReplyReader(CHAT_DIALECT, hides_usage=True)
+        assert reader.feed(stream[:at]) + reader.feed(stream[at:]) + reader.finish(whole=True) == before

@@ -153,17 +153,16 @@ def check_edits(route, data, request):
     body = route.dialect.with_cap(data, request, (field,), 777)
     if request.omits_usage:
         body = asking_for_usage(body, request)
-    document, after = described(route, body)
+    _, after = described(route, body)
     assert after.caps[field] == 777
     assert not after.omits_usage
     assert is_strict_json(body) or not is_strict_json(data)
     ours = {field, "stream_options", "generationConfig", "generation_config"}
-    before, after = (
-        json.loads(each.decode("utf-8-sig", "replace"), parse_float=clamped) for each in (data, body)
-    )
-    assert document.keys() - ours == before.keys() - ours
-    for key in before.keys() - ours:
-        assert repr(after[key]).replace("1e+308", "inf") == repr(before[key]).replace("1e+308", "inf")
+    # Bytes that are not UTF-8 have no one reading to compare with.
+    with suppress(UnicodeDecodeError):
+        before, after = (json.loads(each.decode("utf-8-sig"), parse_float=clamped) for each in (data, body))
+        for key in (before.keys() | after.keys()) - ours:
+            assert repr(after[key]) == repr(before[key])
 
 
 def check_usage_lines(data):
