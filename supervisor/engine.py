@@ -9,19 +9,19 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from ledger.errors import InvalidError, WrongStateError
-from supervisor import config, lifecycle, orphans, registry
-from supervisor import settings as known_settings
 from supervisor.acp.conversation import check_prompt
 from supervisor.acp.turn import Turn
-from supervisor.agent import Agent
-from supervisor.delegation import Delegation
+from supervisor.agents import config, lifecycle, orphans, registry
+from supervisor.agents.agent import Agent
+from supervisor.agents.lifecycle import State
+from supervisor.agents.status import status_of
+from supervisor.configuration import settings as known_settings
+from supervisor.configuration.launch import Launch
+from supervisor.configuration.plan import Plan
 from supervisor.gate import Gate
 from supervisor.home import Home, try_lock
-from supervisor.launch import Launch
-from supervisor.lifecycle import State
-from supervisor.plan import Plan
-from supervisor.results import Result, Usage, usage_from
-from supervisor.status import status_of
+from supervisor.runs.delegation import Delegation
+from supervisor.runs.results import Result, Usage, usage_from
 from supervisor.waiting import first_of
 
 

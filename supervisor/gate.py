@@ -21,10 +21,11 @@ from ledger.writer import Writer
 from meter.instruments import Instruments
 from meter.prices import Prices
 from meter.proxy import Proxy
-from supervisor import processes, wording
+from supervisor import wording
+from supervisor.configuration.rate_file import read_rates
+from supervisor.configuration.watched import Watched
 from supervisor.home import Home
-from supervisor.rate_file import read_rates
-from supervisor.toml_files import Watched
+from supervisor.process import processes
 from supervisor.webhooks import Webhooks
 
 _T = TypeVar("_T")

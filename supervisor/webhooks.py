@@ -11,7 +11,8 @@ import aiohttp
 
 from ledger.errors import TallygateError
 from ledger.orders import Event
-from supervisor import secrets, values, wording
+from supervisor import wording
+from supervisor.configuration import secrets, values
 
 MAX_PENDING = 1_000
 RETRY_WAITS_S = (0.5, 1, 2, 4, 15, 60, 300)

@@ -13,12 +13,12 @@ from meter import bodies, bounds, documents, encodings, replies, sse
 from meter.dialects import CHAT as CHAT_DIALECT
 from meter.documents import MAX_VALUES, has_too_many_values
 from meter.pool import MAX_HEADER_BYTES
-from supervisor import settings, toml_files, values
 from supervisor.acp import messages
 from supervisor.acp.conversation import MAX_PROMPT_CHARACTERS
 from supervisor.cli.inputs import MAX_PROMPT_BYTES
 from supervisor.cli.secret import MAX_SECRET_BYTES
-from supervisor.lines import MAX_LINE_BYTES
+from supervisor.configuration import settings, toml_files, values
+from supervisor.process.lines import MAX_LINE_BYTES
 from tests.fuzz import __main__ as fuzzing
 from tests.fuzz.targets import TARGETS
 from tests.meter import conftest as meter_fixtures
@@ -173,8 +173,8 @@ def test_the_longest_secret(tallygate, past):
         (lambda size: {"budget.tokens.daily": str(size)}, values.MAX_TOKENS),
         (lambda size: {"budget.dollars.daily": str(size)}, 10**9),
         (lambda size: {"cost.rate.input": f"${size} per 1M tokens"}, values.MAX_RATE_DOLLARS),
-        (lambda size: {"restart.backoff_ms": f"{size}s"}, values.MAX_DURATION_S),
-        (lambda size: {"restart.limit": "0" * size}, values.MAX_NUMBER_CHARACTERS),
+        (lambda size: {"restarts.backoff_ms": f"{size}s"}, values.MAX_DURATION_S),
+        (lambda size: {"restarts.limit": "0" * size}, values.MAX_NUMBER_CHARACTERS),
         (lambda size: {"budget.webhook": "http://" + ("a." * size)[:size]}, values.MAX_HOST_CHARACTERS),
     ],
 )

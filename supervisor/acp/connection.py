@@ -6,9 +6,9 @@ from collections.abc import Callable
 
 from meter.documents import Document, name, part
 from supervisor.acp import messages
-from supervisor.lines import MAX_LINE_BYTES, LineFramer
-from supervisor.results import AgentError, Stage, exit_detail
-from supervisor.run import Run
+from supervisor.process.lines import MAX_LINE_BYTES, LineFramer
+from supervisor.runs.results import AgentError, Stage, exit_detail
+from supervisor.runs.run import Run
 from supervisor.waiting import first_of
 
 # A process closes its stdout just before it exits, and its exit says more.

@@ -10,8 +10,8 @@ from supervisor import wording
 from supervisor.acp import messages
 from supervisor.acp.connection import Connection
 from supervisor.acp.turn import Transcript
-from supervisor.results import AgentError, Cause, Ending, Stage, ending_by_agent, ending_by_us
-from supervisor.run import Run
+from supervisor.runs.results import AgentError, Cause, Ending, Stage, ending_by_agent, ending_by_us
+from supervisor.runs.run import Run
 
 MAX_PROMPT_CHARACTERS = 8 * 2**20
 

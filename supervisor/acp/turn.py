@@ -5,8 +5,8 @@ from collections.abc import AsyncIterator, Iterable
 
 from meter.documents import Document, name, part
 from supervisor.acp import messages
-from supervisor.results import Cause, Result
-from supervisor.secrets import Masker
+from supervisor.configuration.secrets import Masker
+from supervisor.runs.results import Cause, Result
 
 MAX_TEXT_CHARACTERS = 128 * 2**20
 MAX_RECORDS = 10_000

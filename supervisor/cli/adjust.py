@@ -4,10 +4,12 @@ import click
 
 from ledger.money import dollars_text
 from ledger.usage import Charge
-from supervisor import corrections, values, wording
+from supervisor import wording
 from supervisor.cli.inputs import parse_option
 from supervisor.cli.output import UNKNOWN, note, say
+from supervisor.configuration import values
 from supervisor.home import Home
+from supervisor.operations import corrections
 
 
 @click.command()

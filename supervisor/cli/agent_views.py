@@ -8,22 +8,22 @@ import click
 
 from ledger.budgets import amount_text
 from ledger.money import dollars_text
-from supervisor import registry
+from supervisor.agents import registry
 from supervisor.cli.inputs import json_option
 from supervisor.cli.output import UNKNOWN, note, printable, say, say_json
 from supervisor.cli.tables import say_table
 from supervisor.home import Home
-from supervisor.logs import read_log
+from supervisor.process.logs import read_log
 
 if TYPE_CHECKING:
-    from supervisor.status import Status
+    from supervisor.agents.status import Status
 
 
 @click.command("list")
 @json_option
 def list_agents(as_json: bool) -> None:
     """List agents with their state, billed usage, budget left and context."""
-    from supervisor.status import status_of
+    from supervisor.agents.status import status_of
 
     home = Home.open()
     with home.database() as database:
@@ -48,7 +48,7 @@ def list_agents(as_json: bool) -> None:
 @json_option
 def show(name: str, as_json: bool) -> None:
     """Show one agent in full."""
-    from supervisor.status import status_of
+    from supervisor.agents.status import status_of
     from supervisor.wording import budget_text, usage_text
 
     home = Home.open()

@@ -2,8 +2,8 @@
 
 import click
 
-from supervisor import values
 from supervisor.cli.output import note
+from supervisor.configuration import values
 from supervisor.home import Home
 
 

@@ -12,11 +12,13 @@ from ledger.budgets import ACTIONS, EVERYTHING, UNITS, Standing, Unit, agent_sco
 from ledger.errors import InvalidError
 from ledger.events import read_events
 from ledger.windows import FOREVER, WINDOWS, timestamp_text
-from supervisor import budgeting, values, wording
+from supervisor import wording
 from supervisor.cli.inputs import json_option, parse_option
 from supervisor.cli.output import UNKNOWN, note, say, say_json
 from supervisor.cli.tables import say_table
+from supervisor.configuration import values
 from supervisor.home import Home
+from supervisor.operations import budgeting
 
 _WINDOW_HELP = f"One of {', '.join(WINDOWS)}."
 

@@ -12,7 +12,7 @@ from supervisor.cli.output import say
 from supervisor.engine import engine_on
 from supervisor.gate import Gate
 from supervisor.home import Home
-from supervisor.results import Result
+from supervisor.runs.results import Result
 from supervisor.standin import agent
 from supervisor.standin.model import StandInModel
 from supervisor.views.tables import show_reconciliation, show_report

@@ -5,15 +5,16 @@ import os
 import click
 
 from ledger.errors import InvalidError, NotFoundError
-from supervisor import registry, settings, values
+from supervisor.agents import registry
 from supervisor.cli import INTERRUPTED
 from supervisor.cli.foreground import interruption
 from supervisor.cli.inputs import parse_option
 from supervisor.cli.launching import run_loop, settings_from
 from supervisor.cli.output import note, printable, say, say_json
-from supervisor.doctor import Examination, examine
+from supervisor.configuration import settings, values
+from supervisor.configuration.launch import Launch
 from supervisor.home import Home
-from supervisor.launch import Launch
+from supervisor.operations.doctor import Examination, examine
 
 USAGE = "Run `tallygate doctor NAME` for a registered agent, or `tallygate doctor -- COMMAND`."
 

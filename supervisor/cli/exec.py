@@ -4,11 +4,11 @@ import click
 
 from supervisor.cli.launching import TAKES_COMMAND, allow_many_connections, launch_options, run_loop
 from supervisor.cli.output import aside
-from supervisor.executing import execute
+from supervisor.configuration.launch import Launch
+from supervisor.configuration.plan import Plan
 from supervisor.gate import Gate
 from supervisor.home import Home
-from supervisor.launch import Launch
-from supervisor.plan import Plan
+from supervisor.runs.executing import execute
 
 
 @click.command(context_settings=TAKES_COMMAND)

@@ -6,11 +6,11 @@ from typing import Any
 
 from supervisor.cli import live_line
 from supervisor.cli.output import note
+from supervisor.configuration.launch import Launch
 from supervisor.engine import engine_on
 from supervisor.gate import Gate
 from supervisor.home import Home
-from supervisor.launch import Launch
-from supervisor.results import result_json
+from supervisor.runs.results import result_json
 
 
 def interruption() -> asyncio.Event:

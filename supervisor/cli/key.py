@@ -4,13 +4,13 @@ import click
 
 from ledger.keys import KEY_PREFIX, read_keys
 from ledger.windows import timestamp_text
-from supervisor import issued_keys
 from supervisor.cli.inputs import json_option
 from supervisor.cli.output import UNKNOWN, note, say, say_json
 from supervisor.cli.tables import say_table
 from supervisor.home import Home
 from supervisor.host.address import DEFAULT_LISTEN
 from supervisor.host.client import Client
+from supervisor.operations import issued_keys
 
 
 @click.group()

@@ -13,10 +13,10 @@ import click
 from ledger.budgets import Unit
 from ledger.errors import InvalidError
 from ledger.money import decimal_text
-from supervisor import settings, values
 from supervisor.cli.inputs import parse_option
 from supervisor.cli.output import note
-from supervisor.launch import Launch
+from supervisor.configuration import settings, values
+from supervisor.configuration.launch import Launch
 
 # Everything from the first word that is not ours belongs to the agent's command.
 TAKES_COMMAND = {"allow_interspersed_args": False}

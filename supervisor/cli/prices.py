@@ -6,12 +6,13 @@ import click
 
 from ledger.errors import NotFoundError
 from meter.rates import NO_RATES, OwnRates
-from supervisor import pricing, values
 from supervisor.cli.inputs import json_option, parse_option
 from supervisor.cli.output import note, printable, say, say_json
 from supervisor.cli.tables import say_table
+from supervisor.configuration import values
+from supervisor.configuration.rate_file import write_rates
 from supervisor.home import Home
-from supervisor.rate_file import write_rates
+from supervisor.operations import pricing
 
 
 @click.group()

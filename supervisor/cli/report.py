@@ -6,8 +6,8 @@ from typing import Any
 import click
 
 from ledger.errors import InvalidError
-from supervisor import values
 from supervisor.cli.output import note, say_json
+from supervisor.configuration import values
 from supervisor.views.documents import report_document, say_report_csv
 from supervisor.views.options import one_format, opened, selecting
 from supervisor.views.query import groups

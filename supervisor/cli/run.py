@@ -4,13 +4,13 @@ from dataclasses import asdict, replace
 
 import click
 
-from supervisor import values
 from supervisor.cli.endings import show_result
 from supervisor.cli.inputs import parse_option, read_prompt
 from supervisor.cli.launching import TAKES_COMMAND, launch_options, run_loop
 from supervisor.cli.output import note, say, say_json
+from supervisor.configuration import values
+from supervisor.configuration.launch import Launch
 from supervisor.home import Home
-from supervisor.launch import Launch
 
 
 @click.command(context_settings=TAKES_COMMAND)

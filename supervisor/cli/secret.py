@@ -5,9 +5,9 @@ import sys
 import click
 
 from ledger.errors import InvalidError
-from supervisor import secrets
 from supervisor.cli.inputs import read_stdin
 from supervisor.cli.output import note, say
+from supervisor.configuration import secrets
 from supervisor.home import Home
 
 MAX_SECRET_BYTES = 2**16

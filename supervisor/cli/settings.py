@@ -3,7 +3,7 @@
 import click
 
 from ledger.windows import WINDOWS
-from supervisor.settings import SETTINGS
+from supervisor.configuration.settings import SETTINGS
 
 
 @click.command()

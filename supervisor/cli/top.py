@@ -5,8 +5,9 @@ import sys
 
 import click
 
-from supervisor import registry, values
+from supervisor.agents import registry
 from supervisor.cli.tables import terminal_width
+from supervisor.configuration import values
 from supervisor.home import Home
 from supervisor.views.screen import watch
 from supervisor.views.top import frame_lines, read_frame

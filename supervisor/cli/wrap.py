@@ -5,11 +5,11 @@ import click
 from supervisor.cli.foreground import interruption
 from supervisor.cli.launching import TAKES_COMMAND, launch_options, run_loop
 from supervisor.cli.output import aside
+from supervisor.configuration.launch import Launch
+from supervisor.configuration.plan import Plan
 from supervisor.gate import Gate
 from supervisor.home import Home
-from supervisor.launch import Launch
-from supervisor.plan import Plan
-from supervisor.wrapping import wrap
+from supervisor.runs.wrapping import wrap
 
 
 @click.command(context_settings=TAKES_COMMAND)

@@ -11,13 +11,14 @@ import psutil
 
 from ledger.errors import WrongStateError
 from ledger.windows import timestamp_text
-from supervisor import orphans, processes
+from supervisor.agents import orphans
+from supervisor.configuration.launch import Launch
+from supervisor.configuration.plan import name_of
 from supervisor.engine import Engine
 from supervisor.home import Home
 from supervisor.host.job_files import Job, read_job, read_jobs, save_job, saved_job
-from supervisor.launch import Launch
-from supervisor.plan import name_of
-from supervisor.results import result_json
+from supervisor.process import processes
+from supervisor.runs.results import result_json
 from supervisor.waiting import first_of
 
 log = logging.getLogger("tallygate")

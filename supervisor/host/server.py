@@ -12,7 +12,7 @@ from aiohttp import web
 
 from ledger.errors import TimedOutError, WrongStateError
 from meter.metrics import Metrics
-from supervisor import lifecycle, orphans, registry
+from supervisor.agents import lifecycle, orphans, registry
 from supervisor.engine import engine_on
 from supervisor.gate import Gate
 from supervisor.home import Home, try_lock

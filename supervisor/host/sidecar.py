@@ -11,13 +11,14 @@ from ledger.errors import InvalidError, TallygateError
 from ledger.keys import Key, find_key
 from meter.answers import Answer, AnsweredError
 from meter.run_meter import RunMeter, Terms
-from supervisor import registry, wording
+from supervisor import wording
+from supervisor.agents import registry
+from supervisor.configuration.launch import Launch
+from supervisor.configuration.plan import Configuration
+from supervisor.configuration.watched import Watched
 from supervisor.gate import Gate
-from supervisor.issued_keys import no_upstream_text
-from supervisor.launch import Launch
-from supervisor.plan import Configuration
-from supervisor.run import SETTLE_WAIT_S
-from supervisor.toml_files import Watched
+from supervisor.operations.issued_keys import no_upstream_text
+from supervisor.runs.run import SETTLE_WAIT_S
 
 # Strangers' keys must not take the threads and connections that the engine needs.
 LOOKUPS_AT_ONCE = 2

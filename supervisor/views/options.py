@@ -10,7 +10,7 @@ from ledger.database import Database
 from ledger.errors import InvalidError, NotFoundError
 from ledger.run_reports import has_run
 from ledger.selection import Selection
-from supervisor import values
+from supervisor.configuration import values
 from supervisor.home import Home
 from supervisor.views.query import Query, span_between
 
@@ -56,7 +56,7 @@ def opened(
 
 def _check_registered(home: Home, agent: str) -> None:
     # Imported here because it loads psutil, which a report otherwise does without.
-    from supervisor import registry
+    from supervisor.agents import registry
 
     if not registry.lookup(home, agent):
         raise NotFoundError(f"There is no agent {agent}. List them with: tallygate report --by agent")

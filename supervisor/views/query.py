@@ -10,7 +10,7 @@ from ledger.errors import InvalidError
 from ledger.reports import DIMENSIONS, LABEL
 from ledger.selection import Selection
 from ledger.windows import FOREVER, Span, midnight_ms
-from supervisor import values
+from supervisor.configuration import values
 
 DEFAULT_GROUPS = ("agent", "model")
 _EXAMPLES = "7d, yesterday, 2026-03-31 or 2026-03-31T14:00"

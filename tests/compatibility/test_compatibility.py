@@ -11,7 +11,8 @@ from alembic.config import Config
 
 from ledger.database import MIGRATIONS, connect
 from ledger.keys import find_key
-from supervisor import Engine, secrets
+from supervisor import Engine
+from supervisor.configuration import secrets
 from supervisor.home import Home
 from tests.compatibility import stored, surface
 

@@ -28,9 +28,9 @@ from meter.encodings import zstd
 from meter.replies import MAX_DOCUMENT_BYTES
 from meter.sse import MAX_EVENT_BYTES
 from supervisor.acp.conversation import MAX_PROMPT_CHARACTERS
+from supervisor.configuration.toml_files import MAX_FILE_BYTES
 from supervisor.host.control import MAX_REQUEST_BYTES
-from supervisor.lines import MAX_LINE_BYTES
-from supervisor.toml_files import MAX_FILE_BYTES
+from supervisor.process.lines import MAX_LINE_BYTES
 from tests.meter import rig, samples
 from tests.supervisor import scripted_agent
 

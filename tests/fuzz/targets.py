@@ -22,10 +22,10 @@ from meter.documents import parse, part
 from meter.json_array import ArrayFramer
 from meter.replies import ReplyReader
 from meter.usage_lines import MARKER, UsageLineParser
-from supervisor import settings, toml_files, values
 from supervisor.acp import messages
 from supervisor.acp.turn import Transcript
-from supervisor.lines import LineFramer
+from supervisor.configuration import settings, toml_files, values
+from supervisor.process.lines import LineFramer
 from supervisor.views import query
 from tests.fuzz import seeds
 

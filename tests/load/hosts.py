@@ -11,9 +11,10 @@ from ledger.books import locked
 from ledger.budgets import Budget, agent_scope
 from ledger.changes import set_budget
 from ledger.verify import differences
-from supervisor import config, issued_keys, registry
+from supervisor.agents import config, registry
 from supervisor.home import Home
 from supervisor.host.address import read_address
+from supervisor.operations import issued_keys
 
 AGENT = "load"
 START_WAIT_S = 120

@@ -16,10 +16,10 @@ from urllib.parse import urlsplit
 import psutil
 import pytest
 
-from supervisor import config, registry
+from supervisor.agents import config, registry
 from supervisor.cli import main
 from supervisor.home import Home
-from supervisor.logs import read_log
+from supervisor.process.logs import read_log
 from tests.supervisor.conftest import PATIENCE_SECONDS, wait_until
 from tests.supervisor.scripted_agent import command
 

@@ -11,8 +11,8 @@ from hypothesis import strategies as st
 from supervisor.acp import messages
 from supervisor.acp.turn import Transcript
 from supervisor.home import Home
-from supervisor.lines import MAX_LINE_BYTES, LineFramer
-from supervisor.logs import read_log
+from supervisor.process.lines import MAX_LINE_BYTES, LineFramer
+from supervisor.process.logs import read_log
 from supervisor.standin.model import ANSWER
 from tests.supervisor.delegating import delegate, failure, needs_schema, noted, validate
 from tests.supervisor.scripted_agent import command, received

@@ -8,10 +8,10 @@ from pathlib import Path
 import pytest
 
 from ledger.errors import InvalidError
-from supervisor import environment
+from supervisor.configuration import environment
+from supervisor.configuration.launch import Launch
+from supervisor.configuration.plan import Plan
 from supervisor.home import Home
-from supervisor.launch import Launch
-from supervisor.plan import Plan
 from tests.supervisor.delegating import delegate
 from tests.supervisor.scripted_agent import command
 

@@ -8,7 +8,7 @@ import pytest
 from aiohttp import web
 
 from supervisor import BudgetExhaustedError, Engine, webhooks
-from supervisor import agent as agent_module
+from supervisor.agents import agent as agent_module
 from supervisor.home import Home
 from supervisor.host import server
 from supervisor.host.listening import listen_on
@@ -41,7 +41,11 @@ async def engine():
 def budgeted(upstream):
     def registered(action="block", name="coder", **settings):
         upstream.output_tokens = 3_000
-        usual = {"metering.upstream_base_url": upstream.url, "restart": "on-failure", "restart.backoff_ms": 1}
+        usual = {
+            "metering.upstream_base_url": upstream.url,
+            "restart": "on-failure",
+            "restarts.backoff_ms": 1,
+        }
         budget = {"budget.tokens.cumulative": LIMIT, "budget.breach_action": action}
         return register(name, usual | budget | settings)
 

@@ -11,7 +11,7 @@ from pathlib import Path
 import psutil
 import pytest
 
-from supervisor import registry
+from supervisor.agents import registry
 from supervisor.home import Home
 from supervisor.host.client import Client
 from tests.supervisor.conftest import PATIENCE_SECONDS, alive

@@ -11,19 +11,10 @@ from dataclasses import replace
 
 import pytest
 
-from supervisor import (
-    Engine,
-    InvalidError,
-    NotFoundError,
-    TallygateError,
-    TimedOutError,
-    WrongStateError,
-    lifecycle,
-    logs,
-    processes,
-    registry,
-)
-from supervisor import agent as agent_module
+from supervisor import Engine, InvalidError, NotFoundError, TallygateError, TimedOutError, WrongStateError
+from supervisor.agents import agent as agent_module
+from supervisor.agents import lifecycle, registry
+from supervisor.process import logs, processes
 from tests.supervisor.conftest import alive
 from tests.supervisor.operating import IMPATIENT, cli, frozen, logged, register, states
 from tests.supervisor.scripted_agent import received, script
@@ -38,7 +29,7 @@ stopping -        -      -       -        -       stopped failed -
 backoff  starting -      -       stopping -       -       -      -
 failed   starting -      -       -        -       -       -      -
 """
-RESTARTING = {"restart": "on-failure", "restart.backoff_ms": 1}
+RESTARTING = {"restart": "on-failure", "restarts.backoff_ms": 1}
 
 
 @pytest.fixture
@@ -78,7 +69,7 @@ async def test_each_state_refuses_what_does_not_fit_and_can_be_stopped(engine, s
         "starting": {"initialize": [["wait_file", tmp_path / "go"]]},
         "stopping": {"eof": [["wait_file", tmp_path / "go"]]},
     }
-    settings = {"restart": "on-failure" if state == "backoff" else "never", "restart.backoff_ms": "1h"}
+    settings = {"restart": "on-failure" if state == "backoff" else "never", "restarts.backoff_ms": "1h"}
     agent = register("coder", settings | {"acp.eof_grace_ms": "1h"}, **moments.get(state, {}))
     pending = []
     if state == "starting":
@@ -186,7 +177,7 @@ async def test_wrong_arguments_raise_before_anything_runs(engine):
     assert await engine.register("coder", {"model": "m"}) == home
     for wish, said in [
         (engine.start("coder"), r"acp\.command.*acp\.args"),
-        (engine.register("coder", {"restart.limit": 3}), "as text"),
+        (engine.register("coder", {"restarts.limit": 3}), "as text"),
         (engine.delegate("hi", "opencode acp"), "list of words"),
         (engine.delegate("hi", ["true"], timeout_s=float("nan")), "timeout_s"),
         (engine.delegate("hi", ["true", "\0"]), "no program can be given"),
@@ -228,7 +219,7 @@ async def test_an_agent_killed_while_paused_is_restarted_and_can_be_paused_again
 async def test_restarts_back_off_and_give_up(engine, soon, monkeypatch):
     waits = []
     monkeypatch.setattr(lifecycle, "backoff_s", lambda *given: waits.append(given) or 0)
-    agent = register("coder", RESTARTING | {"restart.limit": 2}, load=True)
+    agent = register("coder", RESTARTING | {"restarts.limit": 2}, load=True)
     await engine.start("coder")
     session, runs = agent.record().session, set()
     for count in (1, 2, 3):
@@ -245,7 +236,7 @@ async def test_restarts_back_off_and_give_up(engine, soon, monkeypatch):
 
 async def test_a_steady_agent_has_its_restarts_counted_afresh(engine, soon, monkeypatch):
     monkeypatch.setattr(lifecycle, "STEADY_S", 0)
-    agent = register("coder", RESTARTING | {"restart.limit": 1})
+    agent = register("coder", RESTARTING | {"restarts.limit": 1})
     await engine.start("coder")
     for count in (2, 3):
         await answer(engine, script(["exit", 3]))

@@ -1,7 +1,7 @@
 """An agent's log is masked and bounded, and can be followed."""
 
-from supervisor import logs
-from supervisor.secrets import Masker
+from supervisor.configuration.secrets import Masker
+from supervisor.process import logs
 
 
 def texts(path):

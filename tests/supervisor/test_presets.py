@@ -12,8 +12,8 @@ import pytest
 
 from ledger.errors import InvalidError
 from meter.price_data import PriceData
+from supervisor.configuration.providers import PROVIDERS
 from supervisor.presets import Situation, documents, preset_for, preset_names
-from supervisor.providers import PROVIDERS
 
 URL, TOKEN = "http://127.0.0.1:1/r/run-token", "run-token"
 COMMANDS = ["opencode acp", "hermes-acp", "qwen --acp", "gemini --acp", "codex-acp", "claude-code-acp"]

@@ -8,15 +8,17 @@ from decimal import Decimal
 import pytest
 
 from meter.rates import OwnRates
-from supervisor import Engine, InvalidError, config, secrets, settings
+from supervisor import Engine, InvalidError
+from supervisor.agents import config
+from supervisor.configuration import secrets, settings
+from supervisor.configuration.rate_file import read_rates
 from supervisor.home import Home
-from supervisor.rate_file import read_rates
 from tests.supervisor.operating import cli, cli_json, register, state_folder
 from tests.supervisor.scripted_agent import script
 
 EDITED = """# Why it restarts
 "restart" = "On-Failure"  # and how
-"restart.limit" = 3
+"restarts.limit" = 3
 Model = " gpt-5 "
 acp.args = ["--name", "café crème"]
 
@@ -190,7 +192,7 @@ def test_files_as_editors_save_them(form):
     setting("set", "acp.permission", "allow")
     assert {key: settings.parsed(key, text) for key, text in agent.settings().items()} == {
         "restart": "on-failure",
-        "restart.limit": 3,
+        "restarts.limit": 3,
         "model": "other",
         "acp.args": ["--name", "café crème"],
         "acp.permission": "allow",
@@ -219,7 +221,7 @@ def test_files_as_editors_save_them(form):
         ('model = "m"'.encode("utf-16"), "not UTF-8"),
         (b"model = gpt", "line 1"),
         ("model = “gpt”".encode(), "straight quotes"),
-        (b'restart = "never"\nrestart.limit = 3', "quotes around both"),
+        (b"restart = never", "quotes around both"),
         (b'model = "a"\nModel = "b"', "sets model twice"),
         (b'modle = "a"', "The nearest is model"),
         (b"#" * (2**20 + 1), "larger than"),

@@ -15,7 +15,7 @@ import pytest
 
 from ledger.books import locked
 from ledger.windows import DAY_MS
-from supervisor import registry
+from supervisor.agents import registry
 from supervisor.home import Home
 from supervisor.views.documents import inert
 from supervisor.views.page import report_page

@@ -6,9 +6,10 @@ import pytest
 
 from ledger.run_reports import run_reports
 from ledger.selection import Selection
-from supervisor import budgeting, child
 from supervisor.home import Home
-from supervisor.results import Context
+from supervisor.operations import budgeting
+from supervisor.process import child
+from supervisor.runs.results import Context
 from tests.supervisor.delegating import NEVER_MS, RATES, delegate, failure, noted
 from tests.supervisor.scripted_agent import command
 

@@ -7,13 +7,13 @@ import subprocess
 
 import pytest
 
-from supervisor import processes
-from supervisor.child import Child
+from supervisor.configuration.launch import Launch
+from supervisor.configuration.plan import Plan
 from supervisor.gate import Gate
 from supervisor.home import Home
-from supervisor.launch import Launch
-from supervisor.plan import Plan
-from supervisor.run import Run
+from supervisor.process import processes
+from supervisor.process.child import Child
+from supervisor.runs.run import Run
 from tests.supervisor.conftest import alive
 from tests.supervisor.delegating import NEVER_MS, delegate, failure, noted
 from tests.supervisor.scripted_agent import command, received

@@ -10,7 +10,7 @@ from hypothesis import strategies as st
 
 from ledger.budgets import ACTIONS
 from ledger.errors import InvalidError
-from supervisor import values
+from supervisor.configuration import values
 
 DOLLAR = 10**9
 action = values.one_of(ACTIONS)

@@ -11,13 +11,13 @@ import pytest
 from acp import schema
 
 from ledger.errors import UnwritableError
-from supervisor import editor
 from supervisor.acp import messages
+from supervisor.configuration.launch import Launch
+from supervisor.configuration.plan import Plan
 from supervisor.gate import Gate
 from supervisor.home import Home
-from supervisor.launch import Launch
-from supervisor.plan import Plan
-from supervisor.run import Run
+from supervisor.runs import editor
+from supervisor.runs.run import Run
 from tests.supervisor.conftest import TALLYGATE, alive
 from tests.supervisor.scripted_agent import OPTIONS, command, received, script
 

@@ -7,7 +7,8 @@ from ledger.budgets import Account, labels_text
 from ledger.errors import InvalidError, NotFoundError, WrongStateError
 from ledger.keys import KEY_PREFIX, Key, create_key, find_key, read_keys
 from ledger.runs import new_run_id
-from supervisor import providers, registry
+from supervisor.agents import registry
+from supervisor.configuration import providers
 from supervisor.home import Home
 
 

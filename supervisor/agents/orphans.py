@@ -3,12 +3,12 @@
 import time
 from dataclasses import replace
 
-from supervisor import processes
-from supervisor.child import terminate
+from supervisor.agents.lifecycle import AT_REST
+from supervisor.agents.registry import HOST_DIED, Registered
 from supervisor.home import try_lock
-from supervisor.lifecycle import AT_REST
-from supervisor.logs import Log
-from supervisor.registry import HOST_DIED, Registered
+from supervisor.process import processes
+from supervisor.process.child import terminate
+from supervisor.process.logs import Log
 
 TERM_GRACE_S = 3.0
 

@@ -10,10 +10,10 @@ from typing import Any
 from ledger.errors import NotFoundError, TallygateError
 from meter.prices import PriceList, Prices
 from meter.rates import MILLION, Card, dollars_per
-from supervisor import registry
+from supervisor.agents import registry
+from supervisor.configuration.launch import Launch
+from supervisor.configuration.rate_file import read_rates
 from supervisor.home import Home, write_whole
-from supervisor.launch import Launch
-from supervisor.rate_file import read_rates
 
 MAX_DOWNLOAD_BYTES = 64 * 2**20
 DOWNLOAD_WAIT_S = 60
@@ -22,7 +22,7 @@ DOWNLOAD_WAIT_S = 60
 def explain(home: Home, model: str, provider: str, agent: str | None) -> dict[str, Any]:
     price_list = PriceList(provider)
     if agent is not None:
-        from supervisor.plan import Configuration
+        from supervisor.configuration.plan import Configuration
 
         configuration = Configuration(home, Launch((), registry.get(home, agent).name, {}, os.environ, "."))
         own = configuration.terms("", configuration.settings).prices

@@ -10,9 +10,10 @@ from pathlib import Path
 from ledger.budgets import agent_scope
 from ledger.errors import InvalidError, NotFoundError
 from ledger.money import decimal_text
-from supervisor import budgeting, secrets, settings, toml_files
+from supervisor.agents.registry import Registered
+from supervisor.configuration import secrets, settings, toml_files
 from supervisor.home import Home
-from supervisor.registry import Registered
+from supervisor.operations import budgeting
 
 
 def read(home: Home, agent: Registered) -> dict[str, str]:

@@ -10,7 +10,7 @@ from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
 from pathlib import Path
 
-from supervisor import processes
+from supervisor.process import processes
 
 CHUNK_BYTES = 2**16
 MAX_UNREAD_INPUT_BYTES = 128 * 2**20

@@ -10,13 +10,13 @@ from contextlib import suppress
 
 from ledger.admission import Refusal
 from ledger.errors import BudgetExhaustedError, TallygateError
-from supervisor.child import terminate
+from supervisor.configuration.plan import Plan
 from supervisor.gate import Gate
-from supervisor.own_streams import Sink
-from supervisor.plan import Plan
-from supervisor.results import shell_code
-from supervisor.run import Run
-from supervisor.summaries import summary_of
+from supervisor.process.child import terminate
+from supervisor.process.own_streams import Sink
+from supervisor.runs.results import shell_code
+from supervisor.runs.run import Run
+from supervisor.runs.summaries import summary_of
 from supervisor.waiting import first_of
 
 _FROM_KEYBOARD = (signal.SIGINT, signal.SIGQUIT)

@@ -10,12 +10,13 @@ from meter.prices import PriceList
 from meter.rates import OwnRates
 from meter.run_meter import Terms
 from meter.upstream import Upstream
-from supervisor import environment, providers, registry, secrets, settings, values
+from supervisor.agents import registry
+from supervisor.agents.registry import Registered
+from supervisor.configuration import environment, providers, secrets, settings, values
+from supervisor.configuration.launch import Launch
+from supervisor.configuration.settings import Settings
 from supervisor.home import Home
-from supervisor.launch import Launch
 from supervisor.presets import Preset, Situation, filled, preset_for
-from supervisor.registry import Registered
-from supervisor.settings import Settings
 
 _NEEDS_PROXY = re.compile(r"\{(proxy_url|run_token)\}")
 

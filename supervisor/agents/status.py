@@ -12,8 +12,8 @@ from ledger.selection import Selection
 from ledger.stored_budgets import standings
 from ledger.totals import Totals
 from ledger.windows import timestamp_text
-from supervisor.lifecycle import AT_REST
-from supervisor.registry import Record, Registered
+from supervisor.agents.lifecycle import AT_REST
+from supervisor.agents.registry import Record, Registered
 from supervisor.wording import standing_json, tier_note
 
 

@@ -10,18 +10,20 @@ from dataclasses import replace
 from typing import Any, BinaryIO
 
 from ledger.errors import BudgetExhaustedError, TallygateError, TimedOutError, WrongStateError
-from supervisor import lifecycle, processes, wording
+from supervisor import wording
 from supervisor.acp.conversation import Conversation, ReopeningError
 from supervisor.acp.turn import MAX_RECORDS, Transcript, Turn
-from supervisor.breaches import Enforcer
+from supervisor.agents import lifecycle
+from supervisor.agents.breaches import Enforcer
+from supervisor.agents.lifecycle import AT_REST, Event, State
+from supervisor.agents.registry import Registered
+from supervisor.configuration.plan import Plan
 from supervisor.gate import Gate
-from supervisor.lifecycle import AT_REST, Event, State
-from supervisor.logs import Log
-from supervisor.plan import Plan
-from supervisor.registry import Registered
-from supervisor.results import AgentError, Result, exit_detail
-from supervisor.run import Run
-from supervisor.summaries import result_of
+from supervisor.process import processes
+from supervisor.process.logs import Log
+from supervisor.runs.results import AgentError, Result, exit_detail
+from supervisor.runs.run import Run
+from supervisor.runs.summaries import result_of
 from supervisor.waiting import first_of
 
 CANCEL_WAIT_S = 10.0
@@ -219,13 +221,13 @@ class Agent:
             self._move("fail", reason)
         elif refused:
             self._move("fail", f"{reason} It is not restarted, since a budget refused it.")
-        elif restarts >= plan.settings["restart.limit"]:
+        elif restarts >= plan.settings["restarts.limit"]:
             self._move("fail", f"{reason} Gave up after {wording.plural(restarts, 'restart')}.")
         else:
             self._move("retry", reason, process=None)
             with suppress(TimeoutError):
                 await asyncio.wait_for(
-                    self._stopping.wait(), lifecycle.backoff_s(plan.settings["restart.backoff_ms"], restarts)
+                    self._stopping.wait(), lifecycle.backoff_s(plan.settings["restarts.backoff_ms"], restarts)
                 )
             if not self._stopping.is_set():
                 self._move("start", restarts=restarts + 1)

@@ -1,14 +1,13 @@
 """The files that users may edit: TOML, read as dotted keys with text values."""
 
-import asyncio
 import re
 import shlex
 import tomllib
 from collections.abc import Callable, Iterator, Mapping, MutableMapping
 from pathlib import Path
-from typing import Any, Generic, TypeVar
+from typing import Any
 
-from ledger.errors import InvalidError, TallygateError
+from ledger.errors import InvalidError
 from supervisor.home import editing, version_of, write_whole
 
 MAX_FILE_BYTES = 2**20
@@ -17,8 +16,6 @@ MAX_KEY_PARTS = 32
 _DEEP_KEY = re.compile(
     rf"""(?:\.[ \t]*+(?:[\w-]++|"(?:[^"\\\n]|\\.)*+"|'[^'\n]*+')[ \t]*+){{{MAX_KEY_PARTS}}}[.=\]]"""
 )
-
-_T = TypeVar("_T")
 
 
 def read_values(path: Path, same: Callable[[str], str] = str) -> dict[str, str]:
@@ -64,29 +61,6 @@ def write_values(path: Path, changes: Mapping[str, str | None], same: Callable[[
             raise InvalidError(f"{path} would be larger than {MAX_FILE_BYTES:,} bytes.")
         write_whole(path, data)
     return found
-
-
-class Watched(Generic[_T]):
-    """What `load` makes of some files, made again when one changes. A broken edit changes nothing."""
-
-    def __init__(self, paths: list[Path], load: Callable[[], _T], warn: Callable[[str], None]) -> None:
-        self._paths, self._load, self._warn = list(map(str, paths)), load, warn
-        self._version = list(map(version_of, self._paths))
-        self._value = load()
-        self._looked_at = 0.0
-
-    def __call__(self) -> _T:
-        # uvloop's time stands still within a turn of the loop, so calls that arrive together share one look.
-        if (now := asyncio.get_running_loop().time()) == self._looked_at:
-            return self._value
-        self._looked_at = now
-        if (version := list(map(version_of, self._paths))) != self._version:
-            self._version = version
-            try:
-                self._value = self._load()
-            except (TallygateError, OSError) as error:
-                self._warn(f"{error} What it said before still applies.")
-        return self._value
 
 
 def _pairs(path: Path) -> list[tuple[str, str]]:

@@ -4,14 +4,14 @@ import asyncio
 from collections.abc import Callable
 
 from ledger.errors import BudgetExhaustedError, TallygateError
-from supervisor.child import MAX_UNREAD_INPUT_BYTES, POLL_S
-from supervisor.editor import Bridge
+from supervisor.configuration.plan import Plan
 from supervisor.gate import Gate
-from supervisor.own_streams import Sink, pump_stdin
-from supervisor.plan import Plan
-from supervisor.results import INTERRUPTED, shell_code
-from supervisor.run import Run
-from supervisor.summaries import summary_of
+from supervisor.process.child import MAX_UNREAD_INPUT_BYTES, POLL_S
+from supervisor.process.own_streams import Sink, pump_stdin
+from supervisor.runs.editor import Bridge
+from supervisor.runs.results import INTERRUPTED, shell_code
+from supervisor.runs.run import Run
+from supervisor.runs.summaries import summary_of
 from supervisor.waiting import first_of
 
 

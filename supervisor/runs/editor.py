@@ -11,8 +11,8 @@ from ledger.errors import UnwritableError
 from meter.documents import Document, part
 from supervisor import wording
 from supervisor.acp import messages
-from supervisor.lines import MAX_LINE_BYTES, LineFramer
-from supervisor.run import Run
+from supervisor.process.lines import MAX_LINE_BYTES, LineFramer
+from supervisor.runs.run import Run
 
 CANCEL_WAIT_S = 5.0
 MAX_OPEN_REQUESTS = 10_000

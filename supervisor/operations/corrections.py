@@ -13,8 +13,8 @@ from ledger.orders import Event
 from ledger.usage import MAX_CALL_TOKENS, Charge
 from meter.dialects.base import Pass, Reading
 from meter.prices import PriceList, Prices
+from supervisor.configuration.rate_file import read_rates
 from supervisor.home import Home
-from supervisor.rate_file import read_rates
 
 MAX_REASON_CHARACTERS = 500
 

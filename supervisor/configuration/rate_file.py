@@ -5,7 +5,7 @@ from pathlib import Path
 
 from ledger.errors import InvalidError
 from meter.rates import OwnRates
-from supervisor import toml_files, values
+from supervisor.configuration import toml_files, values
 
 _KINDS = OwnRates._fields
 

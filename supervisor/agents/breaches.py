@@ -10,9 +10,9 @@ from sqlalchemy.exc import SQLAlchemyError
 from ledger.admission import Refusal
 from ledger.errors import BudgetExhaustedError
 from supervisor import wording
+from supervisor.agents.lifecycle import State
 from supervisor.gate import Gate
-from supervisor.lifecycle import State
-from supervisor.run import Run
+from supervisor.runs.run import Run
 
 FREEZE_SETTLE_S = 5.0
 ROOM_POLL_S = 0.5

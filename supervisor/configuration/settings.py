@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 from ledger.budgets import ACTIONS, UNITS, Budget, Unit, agent_scope
 from ledger.errors import InvalidError
 from ledger.windows import WINDOWS, Window
-from supervisor import secrets, values
+from supervisor.configuration import secrets, values
 
 MAX_LABELS = 32
 
@@ -99,8 +99,8 @@ SETTINGS: dict[str, Setting] = {
     ),
     "labels.KEY": Setting(values.label, None, "A label for reports and shared budgets."),
     "restart": Setting(values.one_of(("never", "on-failure")), "never", "`never` or `on-failure`."),
-    "restart.limit": Setting(values.whole_number, "5", "The most restarts in a row."),
-    "restart.backoff_ms": Setting(
+    "restarts.limit": Setting(values.whole_number, "5", "The most restarts in a row."),
+    "restarts.backoff_ms": Setting(
         values.milliseconds,
         "1000",
         "The wait before the first restart. It doubles each time, up to a minute.",

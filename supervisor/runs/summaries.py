@@ -6,8 +6,8 @@ from ledger.errors import NotFoundError
 from ledger.run_reports import RunReport
 from supervisor import wording
 from supervisor.acp.turn import Transcript
-from supervisor.results import Context, Ending, Result, Usage, usage_from
-from supervisor.run import Run
+from supervisor.runs.results import Context, Ending, Result, Usage, usage_from
+from supervisor.runs.run import Run
 
 
 async def summary_of(run: Run) -> tuple[RunReport | None, list[str]]:

@@ -21,13 +21,13 @@ from meter.run_meter import RunMeter, Terms
 from meter.upstream import RUN_PATH, TOKEN_PREFIX
 from meter.usage_lines import UsageLine, UsageLineParser
 from supervisor import wording
-from supervisor.child import Child, Output
+from supervisor.configuration.plan import Plan
+from supervisor.configuration.secrets import Masker
+from supervisor.configuration.watched import Watched
 from supervisor.gate import Gate
-from supervisor.lines import LineFramer
-from supervisor.logs import Log
-from supervisor.plan import Plan
-from supervisor.secrets import Masker
-from supervisor.toml_files import Watched
+from supervisor.process.child import Child, Output
+from supervisor.process.lines import LineFramer
+from supervisor.process.logs import Log
 
 # How long a run that is ending waits for replies that will be billed whether or not anyone reads them.
 SETTLE_WAIT_S = 30.0

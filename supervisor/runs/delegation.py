@@ -6,13 +6,13 @@ from collections.abc import Callable
 from supervisor import wording
 from supervisor.acp.conversation import Conversation
 from supervisor.acp.turn import Transcript
+from supervisor.configuration.plan import Plan
 from supervisor.gate import Gate
 from supervisor.home import prune
-from supervisor.logs import Log
-from supervisor.plan import Plan
-from supervisor.results import AgentError, Cause, Ending, Result, ending_by_us
-from supervisor.run import Run
-from supervisor.summaries import result_of
+from supervisor.process.logs import Log
+from supervisor.runs.results import AgentError, Cause, Ending, Result, ending_by_us
+from supervisor.runs.run import Run
+from supervisor.runs.summaries import result_of
 from supervisor.waiting import first_of
 
 MAX_RUN_LOGS = 200

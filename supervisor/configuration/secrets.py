@@ -7,7 +7,7 @@ from collections.abc import Iterable, Mapping
 from pathlib import Path
 
 from ledger.errors import InvalidError, NotFoundError
-from supervisor import toml_files
+from supervisor.configuration import toml_files
 
 PREFIX = "secret:"
 MASK = "***"

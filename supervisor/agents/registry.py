@@ -9,9 +9,10 @@ from dataclasses import asdict, dataclass, fields, replace
 from pathlib import Path
 
 from ledger.errors import InvalidError, NotFoundError, WrongStateError
-from supervisor import processes, settings, toml_files, values
+from supervisor.agents.lifecycle import AT_REST, State
+from supervisor.configuration import settings, toml_files, values
 from supervisor.home import Home, try_lock, write_whole
-from supervisor.lifecycle import AT_REST, State
+from supervisor.process import processes
 
 HOST_DIED = "its host was killed"
 

@@ -10,7 +10,9 @@ from ledger.changes import remove_budget, set_budget
 from ledger.errors import InvalidError, NotFoundError
 from ledger.stored_budgets import read_budgets, standing
 from ledger.windows import Window
-from supervisor import registry, secrets, settings, wording
+from supervisor import wording
+from supervisor.agents import registry
+from supervisor.configuration import secrets, settings
 from supervisor.home import Home
 
 # The settings that a stored budget carries with it, and their fields.

@@ -10,16 +10,16 @@ from pathlib import Path
 from typing import Literal, NamedTuple
 
 from meter.prices import Prices
-from supervisor import providers
-from supervisor.delegation import Delegation
+from supervisor.configuration import providers
+from supervisor.configuration.launch import Launch
+from supervisor.configuration.plan import Configuration, Plan
+from supervisor.configuration.rate_file import read_rates
 from supervisor.gate import Gate
 from supervisor.home import Home
-from supervisor.launch import Launch
-from supervisor.logs import read_log
-from supervisor.plan import Configuration, Plan
 from supervisor.presets import Preset
-from supervisor.rate_file import read_rates
-from supervisor.results import Result
+from supervisor.process.logs import read_log
+from supervisor.runs.delegation import Delegation
+from supervisor.runs.results import Result
 from supervisor.standin.model import StandInModel
 from supervisor.wording import plural
 

@@ -1,0 +1,1 @@
+"""Registered agents: what is kept of them, and keeping them running."""

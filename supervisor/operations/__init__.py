@@ -1,0 +1,1 @@
+"""What an operator's commands do to budgets, charges, keys and prices, and `doctor`."""

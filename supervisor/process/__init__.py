@@ -1,0 +1,1 @@
+"""An agent's processes, their pipes and their logs."""
