@@ -104,8 +104,9 @@ class Call:
                 edit = edited(dialect, body, request, quirks, hold.cap)
                 changed = edit.body is not body
                 await self._send(relay, edit.body if changed else sent, decoded=changed)
-                # A stream can be open for minutes, and needs no second copy of its request.
-                edit = edit._replace(body=b"")
+                if changed:
+                    # A stream can be open for minutes, and needs no second copy of its request.
+                    edit = Edit(b"", *edit[1:])
                 if changed and relay.status in (400, 422) and attempts < MAX_ATTEMPTS:
                     retry = await self._next_try(relay, quirks, request, edit)
                 if retry is None:

@@ -12,7 +12,8 @@ from functools import cache, lru_cache, partial
 import aiohttp
 from aiohttp.client_proto import ResponseHandler
 from aiohttp.connector import Connection
-from aiohttp.http import HttpProcessingError, RawResponseMessage, StreamWriter
+from aiohttp.http import HttpProcessingError, RawResponseMessage
+from aiohttp.http_writer import _serialize_headers
 from multidict import CIMultiDict
 from yarl import URL
 
@@ -70,10 +71,11 @@ class Exchange:
             max_line_size=MAX_HEADER_BYTES,
             max_field_size=MAX_HEADER_BYTES,
         )
-        writer = StreamWriter(protocol, destination.loop)
-        await writer.write_headers(f"{method} {target} HTTP/1.1", headers)
+        if protocol.transport is None or protocol.transport.is_closing():
+            raise ConnectionResetError
         # An upstream may answer before it has read the whole body, so the write is not waited for.
-        await writer.write(body, drain=False)
+        head = _serialize_headers(f"{method} {target} HTTP/1.1", headers)
+        protocol.transport.writelines((head, body) if body else (head,))
         while True:
             message, content = await protocol.read()
             if message.code >= 200:

@@ -17,7 +17,12 @@ def note_blocks(request: Request, blocks: Any) -> None:
     while unvisited:
         block = unvisited.pop()
         if type(block) is list:
-            unvisited += block
+            # Most of a conversation is messages of plain text, which hold nothing to find.
+            unvisited += [
+                each
+                for each in block
+                if type(each) is not dict or "type" in each or type(each.get("content")) is not str
+            ]
         elif type(block) is dict:
             kind = block.get("type")
             if type(kind) is str:

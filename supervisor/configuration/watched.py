@@ -18,13 +18,14 @@ class Watched(Generic[_T]):
         self._paths, self._load, self._warn = list(map(str, paths)), load, warn
         self._version = list(map(version_of, self._paths))
         self._value = load()
-        self._looked_at = 0.0
+        self._looked = False
 
     def __call__(self) -> _T:
-        # uvloop's time stands still within a turn of the loop, so calls that arrive together share one look.
-        if (now := asyncio.get_running_loop().time()) == self._looked_at:
+        if self._looked:
             return self._value
-        self._looked_at = now
+        # Calls that are handled in one turn of the loop had all arrived before it, so one look serves them.
+        self._looked = True
+        asyncio.get_running_loop().call_soon(setattr, self, "_looked", False)
         if (version := list(map(version_of, self._paths))) != self._version:
             self._version = version
             try:
