@@ -1,10 +1,14 @@
 """Fixtures for every test: a clean environment, and a ledger on each database."""
 
 import os
+import signal
 
 import pytest
 
 from tests import postgres
+
+# A shell ignores Ctrl-C for what it runs in the background, and the commands under test would inherit that.
+signal.signal(signal.SIGINT, signal.default_int_handler)
 
 
 @pytest.fixture(autouse=True)

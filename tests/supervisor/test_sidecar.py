@@ -166,7 +166,7 @@ def test_a_port_in_use(tallygate):
 def test_a_locked_ledger_turns_calls_away_and_service_resumes(tallygate, upstream, key, until):
     host = serve(tallygate)
     assert fetch(host.url, key=key)[0] == 200
-    with closing(sqlite3.connect(state_folder() / "ledger.db", PATIENCE_SECONDS)) as intruder:
+    with closing(sqlite3.connect(state_folder() / "ledger.db", timeout=PATIENCE_SECONDS)) as intruder:
         intruder.execute("BEGIN IMMEDIATE")
         assert fetch(host.url, key=key)[0] == 503
         assert fetch(host.url, "/healthz", body=None)[0] == 503
