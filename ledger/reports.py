@@ -52,9 +52,12 @@ def report(
             total.add(found.series, found.sums)
     rows = {key: totals for key, totals in groups.items() if not totals.empty}
     if by and not grain_ms:
-        # A run that spent nothing that we know of is shown, with its usage unknown.
-        for key in _unmetered_keys(connection, selection, by):
-            rows.setdefault(key, Totals())
+        # A run that spent nothing that we know of is shown, with its usage unknown. It has no model, so a
+        # row that differs only in that stands for it.
+        shown = {
+            tuple(None if name == "model" else v for name, v in zip(by, key, strict=True)) for key in rows
+        }
+        rows |= {key: Totals() for key in _unmetered_keys(connection, selection, by) if key not in shown}
     return Report(
         tuple(by), sorted(rows.items(), key=lambda row: [(v is None, v or "") for v in row[0]]), total
     )

@@ -45,7 +45,7 @@ def raising_command(standing: Standing, needed: int = 0) -> str:
     budget = standing.budget
     step = NANOS_PER_DOLLAR // 100 if budget.unit == "dollars" else 1_000
     limit = -(-max(2 * budget.limit, standing.spent + needed, step) // step) * step
-    amount = shlex.quote(f"${decimal_text(limit)}" if budget.unit == "dollars" else f"{limit} tokens")
+    amount = shlex.quote(amount_text(limit, budget.unit))
     if budget.stored:
         kind, _, name = budget.scope.partition(":")
         scope = "--all" if budget.scope == EVERYTHING else f"--{kind} {shlex.quote(name)}"

@@ -3,6 +3,7 @@
 import logging
 import os
 import resource
+import sys
 from collections.abc import Callable, Coroutine
 from contextlib import suppress
 from functools import wraps
@@ -20,6 +21,7 @@ from supervisor.configuration.launch import Launch
 
 # Everything from the first word that is not ours belongs to the agent's command.
 TAKES_COMMAND = {"allow_interspersed_args": False}
+_OURS = frozenset({"--budget", "--upstream", "--set"})
 WANTED_DESCRIPTORS = 65_536
 
 _T = TypeVar("_T")
@@ -56,6 +58,11 @@ def launch_options(function: Callable[..., int]) -> Callable[..., int]:
         command: tuple[str, ...],
         **others: Any,
     ) -> int:
+        if "--" not in sys.argv and (stray := _OURS.intersection(word.partition("=")[0] for word in command)):
+            # It would go to the agent, and the run would have no budget.
+            raise InvalidError(
+                f"{min(stray)} is after the command. Put Tallygate's options first, then -- and the command."
+            )
         given = settings_from(pairs)
         if upstream is not None:
             given["metering.upstream_base_url"] = upstream

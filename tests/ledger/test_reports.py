@@ -168,3 +168,12 @@ def test_a_run_whose_only_call_was_refused_is_observed_not_unmetered(books):
     with books.database.read() as connection:
         [run] = run_reports(connection, Selection())
     assert (run.verdict, run.observed.refused_calls, run.billed.usage) == ("observed-only", 1, None)
+
+
+def test_a_run_with_no_usage_adds_a_row_only_for_an_agent_that_has_none(books):
+    books.call(books.start("busy"))
+    books.start("busy")
+    books.start("idle")
+    with books.database.read() as connection:
+        rows = report(connection, Selection(), ("agent", "model")).rows
+    assert [key for key, _ in rows] == [("busy", "large"), ("idle", None)]

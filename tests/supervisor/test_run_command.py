@@ -136,3 +136,12 @@ def test_the_demo_is_stopped_by_its_budget_and_leaves_nothing(tallygate, tmp_pat
     billed = re.search(r"own bill: \d+ calls, ([\d,]+) tokens", out)[1]
     assert re.search(rf"tallygate report(?s:.*)agrees +{billed} +{billed} ", out)
     assert os.listdir(tmp_path) == os.listdir(os.environ["TALLYGATE_HOME"]) == []
+
+
+@pytest.mark.parametrize("command", [["run", "-p", "hello"], ["exec"], ["wrap"]])
+def test_a_budget_after_the_command_is_refused_rather_than_lost(tallygate, command):
+    assert "--budget is after the command" in tallygate(*command, "true", "--budget=$1", code=2).stderr
+
+
+def test_after_the_dashes_every_option_is_the_command_s_own(tallygate):
+    assert tallygate("exec", "--", "echo", "--budget", code=0).stdout == "--budget\n"
