@@ -7,6 +7,7 @@ from aiohttp.http import HttpProcessingError
 
 from meter.answers import Answer, AnsweredError
 from meter.encodings import DECODING_ERRORS, decoder_for
+from meter.shortcuts import whole_body
 
 MAX_BODY_BYTES = 64 * 2**20
 MAX_BODY_WAIT_S = 300
@@ -23,7 +24,7 @@ async def receive(request: web.BaseRequest) -> tuple[bytes, bytes]:
     if not content.is_eof() and (request.content_length or 0) > MAX_BODY_BYTES:
         raise AnsweredError(Answer.TOO_LARGE)
     try:
-        sent = content.read_nowait() if content.is_eof() else await _rest(request)
+        sent = whole_body(content) if content.is_eof() and not content.exception() else await _rest(request)
     except (TimeoutError, ConnectionError, HttpProcessingError, web.RequestPayloadError):
         raise AnsweredError(Answer.BAD_BODY) from None
     encoding = encoding_of(request.headers.get("Content-Encoding"))

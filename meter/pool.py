@@ -2,11 +2,12 @@
 
 A client session would add cookies, redirects, retries, default headers and a task for every request.
 A relay wants none of them, and they cost more than the metering does. What is used in their place is not
-public in aiohttp, so its version is pinned, and all such use is in this module.
+public in aiohttp, so its version is pinned, and all such use is here and in `shortcuts`.
 """
 
 import asyncio
 import ssl
+from collections.abc import Callable
 from functools import cache, lru_cache, partial
 
 import aiohttp
@@ -22,6 +23,7 @@ from meter.upstream import Upstream
 CONNECT_WAIT_S = 30
 # Shorter than providers keep an idle connection, so that one seldom dies as a call is sent on it.
 KEEP_ALIVE_S = 15
+AT_HAND_S = 0.1
 MAX_HEADER_BYTES = 2**16
 BUFFER_BYTES = 2**16
 FAILURES = (aiohttp.ClientError, aiohttp.EofStream, HttpProcessingError, OSError, ValueError)
@@ -45,10 +47,12 @@ def _tls() -> ssl.SSLContext:
 
 
 class Exchange:
-    """One request and its reply, on a connection that is open. Nothing is ever sent twice."""
+    """An open connection, for one request and its reply at a time. Nothing is ever sent twice."""
 
-    def __init__(self, connection: Connection, destination: aiohttp.ClientRequest) -> None:
-        self._connection, self._destination = connection, destination
+    def __init__(
+        self, connection: Connection, destination: aiohttp.ClientRequest, keep: Callable[["Exchange"], None]
+    ) -> None:
+        self._connection, self._destination, self._keep = connection, destination, keep
 
     async def send(
         self, method: str, target: str, headers: CIMultiDict[str], body: bytes
@@ -81,31 +85,61 @@ class Exchange:
             if message.code >= 200:
                 return message, content
 
+    @property
+    def sound(self) -> bool:
+        """Whether the connection is open, and has nothing unread or unwritten."""
+        protocol = self._connection.protocol
+        if protocol is None or protocol.transport is None or protocol.transport.is_closing():
+            return False
+        return not protocol.should_close and not protocol.transport.get_write_buffer_size()
+
     def close(self, reusable: bool) -> None:
-        transport = self._connection.transport
-        if transport and transport.get_write_buffer_size():
+        if reusable and self.sound:
+            self._keep(self)
+            return
+        if transport := self._connection.transport:
             transport.abort()
-            reusable = False
-        if reusable:
-            self._connection.release()
-        else:
-            self._connection.close()
+        self._connection.close()
+
+    def release(self) -> None:
+        self._connection.release()
 
 
 class Pool:
+    """A connection that has just been used is kept at hand, before it goes back to the connector's pool."""
+
     def __init__(self) -> None:
+        self._loop = asyncio.get_running_loop()
         self._connector = aiohttp.TCPConnector(limit=0, keepalive_timeout=KEEP_ALIVE_S)
         protocol: type[ResponseHandler] = _Protocol
-        self._connector._factory = partial(protocol, loop=asyncio.get_running_loop())
+        self._connector._factory = partial(protocol, loop=self._loop)
         self._destination = lru_cache(maxsize=256)(_destination)
+        self._at_hand: dict[str, list[Exchange]] = {}
 
     async def connect(self, upstream: Upstream) -> Exchange:
         """Raises one of FAILURES, with nothing sent."""
+        at_hand = self._at_hand.get(upstream.base_url)
+        while at_hand:
+            if (exchange := at_hand.pop()).sound:
+                return exchange
+            exchange.close(reusable=False)
         destination = self._destination(upstream.base, upstream.proxy)
-        return Exchange(await self._connector.connect(destination, [], _TIMEOUT), destination)
+        connection = await self._connector.connect(destination, [], _TIMEOUT)
+        return Exchange(connection, destination, partial(self._keep, upstream.base_url))
 
     async def close(self) -> None:
+        self._hand_back()
         await self._connector.close()
+
+    def _keep(self, base_url: str, exchange: Exchange) -> None:
+        if not self._at_hand:
+            self._loop.call_later(AT_HAND_S, self._hand_back)
+        self._at_hand.setdefault(base_url, []).append(exchange)
+
+    def _hand_back(self) -> None:
+        while self._at_hand:
+            for exchange in self._at_hand.popitem()[1]:
+                exchange.release()
 
 
 def unread(content: aiohttp.StreamReader) -> bytes:

@@ -15,6 +15,7 @@ from meter.bodies import encoding_of
 from meter.encodings import DECODING_ERRORS, Decoder, UndecodableError, decoder_for
 from meter.pool import FAILURES, Exchange, Pool, unread
 from meter.replies import ReplyReader
+from meter.shortcuts import whole_body, whole_response
 from meter.upstream import Upstream, end_to_end
 
 MAX_ERROR_BYTES = 2**20
@@ -91,12 +92,12 @@ class Relay:
 
         if content.is_eof() and not content.exception() and not (edits and self._decode):
             self.first_byte_at = time.monotonic()
-            body = b"".join((*self._unsent, content.read_nowait()))
+            body = b"".join((*self._unsent, whole_body(content)))
             self.whole = True
             if reader:
                 passed = b"".join((*self._read(reader, body, edits), reader.finish(whole=True)))
                 body = passed if edits else body
-            return web.Response(status=head.code, reason=head.reason, headers=headers, body=body)
+            return whole_response(self._request, head.code, head.reason, headers, body)
 
         response = web.StreamResponse(status=head.code, reason=head.reason, headers=headers)
         try:
@@ -110,8 +111,9 @@ class Relay:
         return response
 
     def close(self) -> None:
-        if self._exchange:
-            self._exchange.close(reusable=self.whole)
+        exchange, self._exchange = self._exchange, None
+        if exchange:
+            exchange.close(reusable=self.whole)
 
     async def _stream(self, response: web.StreamResponse, reader: ReplyReader | None, edits: bool) -> None:
         with suppress(ConnectionError):

@@ -202,6 +202,7 @@ async def test_a_pooled_connection_is_reused_until_it_dies(rig):
         await run.send(CHAT, ask())
     assert seen[0].transport is seen[1].transport
     seen[0].transport.close()
+    rig.proxy._shared.pool._hand_back()
     ((pooled, _),) = next(iter(rig.proxy._shared.pool._connector._conns.values()))
     await until(lambda: not pooled.is_connected())
     assert (await run.send(CHAT, ask())).status == 200
