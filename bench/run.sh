@@ -26,7 +26,9 @@ fi
 .venv/bin/python -m compileall -q ledger meter supervisor
 scratch=$(mktemp -d)
 trap 'rm -rf "$scratch"' EXIT
-unshare "$([ "$(id -u)" = 0 ] && echo -n || echo -rn)" \
+isolate=(unshare --net)
+[ "$(id -u)" = 0 ] || isolate+=(--map-root-user)
+"${isolate[@]}" \
   env -i PATH="$PATH" HOME="$scratch" LANG=C.UTF-8 \
   LITELLM="$peers/litellm-$LITELLM/bin/litellm" \
   PORTKEY="$peers/portkey-$PORTKEY/node_modules/@portkey-ai/gateway/build/start-server.js" \

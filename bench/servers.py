@@ -16,6 +16,8 @@ from tests.load.hosts import Host
 PROXY_CORE, LOAD_CORE = (["taskset", "-c", str(core)] for core in (sorted(os.sched_getaffinity(0)) * 2)[:2])
 START_WAIT_S = 180
 KEY = "sk-made-up-for-the-benchmark"
+# Only calls through Tallygate have this one, so a peer's own probes are not counted against its ledger.
+OUR_KEY = f"{KEY}-of-tallygate"
 _NGINX = """
 daemon off; master_process off; pid {folder}/nginx.pid; error_log stderr;
 events {{ worker_connections 4096; }}
@@ -76,14 +78,16 @@ def _nginx(folder, core, port, body):
 
 @contextmanager
 def upstream(folder, load):
-    """Gives its base URL, and a function that counts the calls that it has answered."""
+    """Gives its base URL, and a function that counts the calls that it has had from Tallygate."""
     port = free_port()
     kind = "text/event-stream; ssi on; ssi_types *" if load.reply.startswith(b"data:") else "application/json"
     # nginx serves a file only to a GET, hence the error page. Includes make it send chunks, as providers do.
     body = f"""
     log_format tally 'x';
+    map_hash_bucket_size 128;
+    map $http_authorization $ours {{ "Bearer {OUR_KEY}" 1; }}
     server {{
-        listen 127.0.0.1:{port} backlog=2048; access_log {folder}/calls tally;
+        listen 127.0.0.1:{port} backlog=2048; access_log {folder}/calls tally if=$ours;
         location / {{ error_page 418 =200 /reply; return 418; }}
         location = /reply {{ root {folder}; default_type {kind}; }}
     }}"""
@@ -158,7 +162,7 @@ def tallygate(folder, upstream_url, ledger=None, core=PROXY_CORE):
     """With metering, a stored dollar budget and durable holds, as always."""
     settings = {
         "metering.upstream_base_url": upstream_url,
-        "provider.api_key": KEY,
+        "provider.api_key": OUR_KEY,
         "budget.dollars.cumulative": "$10,000,000",
     }
     return Host(folder, ledger or folder / "ledger.db", settings, core)

@@ -13,7 +13,7 @@ from bench import loads, servers
 from tests.load.upstream import serving
 
 STREAMS = 1_000
-EVENTS = 200
+EVENTS = 150
 EVENT_EVERY_S = 0.1
 
 

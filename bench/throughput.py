@@ -7,7 +7,7 @@ from statistics import median
 from bench import loads, servers
 from bench.wrk import drive
 
-SECONDS = 5
+SECONDS = 4
 # LiteLLM finishes few calls, so it needs longer runs, and longer to go quiet.
 SLOW = {
     ("LiteLLM", "agent", 32): (20, 15),
@@ -44,16 +44,13 @@ def _runs(folder, load, contenders, count):
             name: stack.enter_context(start(folder / name.replace(" ", "-"), url))
             for name, start in contenders.items()
         }
-        through_us = 0
         # The first round warms up, and is not counted.
         for number, connections in enumerate([4, *[32, 1] * count]):
             for name, server in started.items():
-                before = answered()
                 timing = SLOW.get((name, load.name, connections), (SECONDS, 1)) if number else (3, 2)
                 run = drive(folder, server, load, connections, *timing)
                 if name == "Tallygate":
-                    through_us += answered() - before
-                    servers.check_ledger(server, through_us, load.usage)
+                    servers.check_ledger(server, answered(), load.usage)
                 if number:
                     runs[connections][name].append(run)
     return runs
