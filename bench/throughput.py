@@ -32,7 +32,7 @@ def measure(folder, options):
                 figures = f"{median(rates):,.1f} ({min(rates):,.0f} to {max(rates):,.0f}) | "
                 figures += f"{median(run.median_ms for run in own):.2f} | {ours / median(rates):.2f}"
                 if errors := sum(run.errors for run in own):
-                    figures = f"{errors:,} errors in {sum(run.calls for run in own):,} calls | |"
+                    figures += f", with {errors:,} errors in {sum(run.calls for run in own):,} calls"
                 print(f"| {load.name} | {connections} | {name} | {figures} |", flush=True)
 
 
