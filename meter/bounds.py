@@ -2,7 +2,6 @@
 
 import hashlib
 from collections import OrderedDict, deque
-from typing import NamedTuple
 
 from ledger.admission import MAX_WRITTEN_CAP, MIN_WRITTEN_CAP, Bound
 from meter.dialects.base import Request, dump
@@ -25,21 +24,24 @@ RECENT_CALLS = 4
 CLOSE_ENOUGH = 1.125
 MAX_IMAGES = 10_000
 MAX_RECENT_BYTES = 32 * 2**20
+# Of the prompts of calls that are still being answered.
+MAX_AWAITED_BYTES = 24 * 2**20
 
 _IMAGE_MARK = "tallygate-image"
 _INPUT_UNITS = ("input_tokens", "cache_read_tokens")
 _OUTPUT_UNITS = ("output_tokens", "output_reasoning_tokens", "output_citation_tokens", "output_image_tokens")
 
 
-class Prompt(NamedTuple):
-    """A request's bytes, with a short digest in the place of each image."""
+class Prompt:
+    """A request's bytes, with a short digest in the place of each image. `size` outlasts `text`."""
 
-    text: bytes
-    images: int
-    image_tokens: int
+    __slots__ = ("image_tokens", "images", "size", "text")
+
+    def __init__(self, text: bytes, images: int, image_tokens: int) -> None:
+        self.text, self.size, self.images, self.image_tokens = text, len(text), images, image_tokens
 
     def estimated_tokens(self, bytes_per_token: int) -> int:
-        return -(-len(self.text) // bytes_per_token) + self.images * self.image_tokens
+        return -(-self.size // bytes_per_token) + self.images * self.image_tokens
 
 
 def prompt_of(body: bytes, document: Document, request: Request) -> Prompt:
@@ -62,8 +64,24 @@ class RecentCalls:
     def __init__(self) -> None:
         self._calls: OrderedDict[tuple[object, ...], deque[tuple[bytes, int]]] = OrderedDict()
         self._bytes = 0
+        self._awaited: set[Prompt] = set()
+        self._awaited_bytes = 0
+
+    def expect(self, prompt: Prompt) -> None:
+        """The prompt is sent, and keeps its text while there is room. A lone one always does."""
+        if self._awaited and self._awaited_bytes + prompt.size > MAX_AWAITED_BYTES:
+            prompt.text = b""
+        else:
+            self._awaited.add(prompt)
+            self._awaited_bytes += prompt.size
 
     def add(self, key: tuple[object, ...], prompt: Prompt, input_tokens: int) -> None:
+        """Its call has settled. `input_tokens` is 0 if the count says nothing of later calls."""
+        if prompt in self._awaited:
+            self._awaited.remove(prompt)
+            self._awaited_bytes -= prompt.size
+        if not input_tokens or len(prompt.text) < prompt.size:
+            return
         calls = self._calls.get(key)
         if calls is None:
             calls = self._calls[key] = deque()

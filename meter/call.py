@@ -21,7 +21,7 @@ from meter.documents import has_too_many_values, parse
 from meter.instruments import Instruments
 from meter.pool import Pool
 from meter.prices import Prices
-from meter.quirks import Edit, KnownQuirks, Quirks, after_rejection, after_reply, edited
+from meter.quirks import Edit, KnownQuirks, Quirks, after_rejection, after_reply, edit_for, edited
 from meter.relay import Relay
 from meter.replies import ReplyReader
 from meter.run_meter import RunMeter, Terms
@@ -62,6 +62,8 @@ class Call:
         self._task = asyncio.current_task()
         # A reply that is not streamed is billed whether or not anyone waits for it.
         self._outlives_client = False
+        # The request's body as it came, and decoded. Kept only while it may have to be sent again.
+        self._sent = self._body = b""
 
     def client_left(self) -> None:
         if not self._outlives_client:
@@ -72,21 +74,19 @@ class Call:
             self._task.cancel()
 
     async def serve(self) -> web.StreamResponse:
-        sent, body = await bodies.receive(self._http)
+        self._sent, self._body = await bodies.receive(self._http)
         if self._route.billing in ("free", "fetch"):
-            return await self._serve_free(sent)
+            return await self._serve_free()
         self._run.calls_seen += 1
         try:
-            if described := self._describe(body):
-                return await self._serve_metered(sent, body, *described)
+            if described := self._describe(self._body):
+                return await self._serve_metered(*described)
         except RecursionError:
             # JSON can be nested shallowly enough to be read, yet too deeply to be written out again.
             raise AnsweredError(Answer.BAD_BODY) from None
-        return await self._serve_unmeterable(sent)
+        return await self._serve_unmeterable()
 
-    async def _serve_metered(
-        self, sent: bytes, body: bytes, request: Request, prompt: Prompt
-    ) -> web.StreamResponse:
+    async def _serve_metered(self, request: Request, prompt: Prompt) -> web.StreamResponse:
         shared, dialect, received_at = self._shared, self._route.dialect, time.monotonic()
         await shared.prices.prepare(self._terms.prices, request.model)
         model_key = (self._upstream.base_url, self._terms.account.provider, dialect, request.model)
@@ -98,18 +98,17 @@ class Call:
 
             reader = ReplyReader(dialect, background=request.background)
             relay = self.relay = Relay(self._http, reader)
-            edit, retry, attempts, sent_at = None, None, attempts + 1, time.monotonic()
+            edit = edit_for(request, quirks, hold.cap)
+            retry, attempts, sent_at = None, attempts + 1, time.monotonic()
             self._outlives_client = not request.streamed
             try:
-                edit = edited(dialect, body, request, quirks, hold.cap)
-                changed = edit.body is not body
-                await self._send(relay, edit.body if changed else sent, decoded=changed)
-                if changed:
-                    # A stream can be open for minutes, and needs no second copy of its request.
-                    edit = Edit(b"", *edit[1:])
-                if changed and relay.status in (400, 422) and attempts < MAX_ATTEMPTS:
+                await self._send(relay, edited(dialect, self._body, request, edit) if edit.changes else None)
+                if edit.changes and relay.status in (400, 422) and attempts < MAX_ATTEMPTS:
                     retry = await self._next_try(relay, quirks, request, edit)
                 if retry is None:
+                    # A stream can be open for minutes.
+                    self._sent = self._body = b""
+                    shared.recent.expect(prompt)
                     return await relay.relay(hides_usage=edit.asked_for_usage)
             finally:
                 relay.close()
@@ -117,7 +116,7 @@ class Call:
                     charge = self._settle(hold, request, prompt, relay, reader)
                     self._note(request, prompt, charge)
                     self._time(received_at, sent_at, relay)
-                    if edit and (learnt := after_reply(quirks, request, edit, charge) or known) != known:
+                    if (learnt := after_reply(quirks, request, edit, charge) or known) != known:
                         shared.quirks.learn(model_key, learnt)
             # The upstream rejected our edit, which billed nothing. The next attempt takes over the hold.
             quirks, self._outlives_client = retry, False
@@ -163,13 +162,14 @@ class Call:
             raise AnsweredError(Answer.CROWDED if answer == "crowded" else Answer.UNKNOWN_KEY)
         return answer
 
-    async def _send(self, relay: Relay, body: bytes, decoded: bool = False) -> None:
+    async def _send(self, relay: Relay, edited_body: bytes | None = None) -> None:
         upstream, (path, query, token) = self._upstream, self._target
         if self._route.billing != "free" and not self._run.accepting:
             raise AnsweredError(Answer.STOPPING)
         headers = upstream.headers(self._http.headers, query, token, self._route.dialect.key_header)
-        if decoded:
+        if edited_body:
             headers.popall("Content-Encoding", None)
+        body = edited_body or self._sent
         try:
             await relay.send(self._shared.pool, upstream, upstream.target(path, query, token), headers, body)
         except AnsweredError as error:
@@ -209,8 +209,8 @@ class Call:
         self._run.last_status = charge.status
         if charge.basis == "provider":
             self._run.last_model = request.model
-            if charge.usage.input_tokens and not request.unbounded:
-                self._shared.recent.add(self._conversation(request), prompt, charge.usage.input_tokens)
+        counted = charge.usage.input_tokens if charge.basis == "provider" and not request.unbounded else 0
+        self._shared.recent.add(self._conversation(request), prompt, counted)
 
     def _conversation(self, request: Request) -> tuple[object, ...]:
         """Calls that share this are counted alike, so the input of one can bound the next."""
@@ -224,11 +224,11 @@ class Call:
             instruments.first_byte.observe(relay.first_byte_at - sent_at)
             instruments.upstream.observe(time.monotonic() - sent_at)
 
-    async def _serve_unmeterable(self, sent: bytes) -> web.StreamResponse:
+    async def _serve_unmeterable(self) -> web.StreamResponse:
         hold = await self._hold("", _UNMETERABLE, None, None)
         relay = self.relay = Relay(self._http)
         try:
-            await self._send(relay, sent)
+            await self._send(relay)
             return await relay.relay()
         finally:
             relay.close()
@@ -236,14 +236,14 @@ class Call:
                 Settle(hold, charges.unmetered_charge(hold, relay.status if relay.sent else 502))
             )
 
-    async def _serve_free(self, sent: bytes) -> web.StreamResponse:
+    async def _serve_free(self) -> web.StreamResponse:
         shared, reader = self._shared, None
         if self._route.billing == "fetch":
             await shared.prices.prepare(self._terms.prices, "")
             reader = ReplyReader(self._route.dialect)
         relay = self.relay = Relay(self._http, reader)
         try:
-            await self._send(relay, sent)
+            await self._send(relay)
             return await relay.relay()
         finally:
             relay.close()

@@ -47,9 +47,13 @@ class Quirks(NamedTuple):
 
 
 class Edit(NamedTuple):
-    body: bytes
     cap: int | None
+    cap_fields: tuple[str, ...]
     asked_for_usage: bool
+
+    @property
+    def changes(self) -> bool:
+        return self.cap is not None or self.asked_for_usage
 
 
 class KnownQuirks:
@@ -87,13 +91,21 @@ def own_cap(request: Request, quirks: Quirks) -> int | None:
     )
 
 
-def edited(dialect: Dialect, body: bytes, request: Request, quirks: Quirks, cap: int | None) -> Edit:
-    if cap is not None:
-        fields = tuple(request.caps) if own_cap(request, quirks) else quirks.cap_fields[:1]
-        cap = min([cap, *request.caps.values()])
-        body = dialect.with_cap(body, request, fields, cap)
+def _cap_fields(request: Request, quirks: Quirks) -> tuple[str, ...]:
+    return tuple(request.caps) if own_cap(request, quirks) else quirks.cap_fields[:1]
+
+
+def edit_for(request: Request, quirks: Quirks, cap: int | None) -> Edit:
     asks = request.omits_usage and quirks.takes_stream_options is not False
-    return Edit(asking_for_usage(body, request) if asks else body, cap, asks)
+    if cap is None:
+        return Edit(None, (), asks)
+    return Edit(min([cap, *request.caps.values()]), _cap_fields(request, quirks), asks)
+
+
+def edited(dialect: Dialect, body: bytes, request: Request, edit: Edit) -> bytes:
+    if edit.cap is not None:
+        body = dialect.with_cap(body, request, edit.cap_fields, edit.cap)
+    return asking_for_usage(body, request) if edit.asked_for_usage else body
 
 
 def after_rejection(quirks: Quirks, request: Request, edit: Edit, error: str) -> Quirks | None:
@@ -147,7 +159,7 @@ def after_reply(quirks: Quirks, request: Request, edit: Edit, charge: Charge) ->
 
 def _after_overrun(quirks: Quirks, request: Request) -> Quirks:
     """The upstream billed more output than the cap allowed. Try the other field; then stop relying on one."""
-    used = tuple(request.caps) if own_cap(request, quirks) else quirks.cap_fields[:1]
+    used = _cap_fields(request, quirks)
     others = tuple(field for field in quirks.cap_fields if field not in used)
     if others and not quirks.ignored_fields:
         return quirks._replace(cap_fields=others, ignored_fields=used)

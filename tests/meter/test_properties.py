@@ -16,7 +16,7 @@ from meter.bounds import SEAM_TOKENS, Prompt, RecentCalls, bound_of, prompt_of
 from meter.dialects import ANTHROPIC, CHAT, GEMINI, RESPONSES, route_of
 from meter.documents import parse
 from meter.prices import Quote
-from meter.quirks import edited, expected_quirks
+from meter.quirks import edit_for, edited, expected_quirks
 from meter.rates import OwnRates
 from meter.replies import ReplyReader
 from tests.meter.samples import DONE, chat_events, gemini_events, message_events, response_events, sse
@@ -153,7 +153,7 @@ def test_any_json_can_be_bounded_edited_and_read(path, random):
     assert bound.min_cap <= bound.max_cap
     assert bound.nanos_at(1) > 0
     if dialect.cap_fields:
-        capped = dialect.describe(parse(edited(dialect, body, request, quirks, 300).body), path)
+        capped = dialect.describe(parse(edited(dialect, body, request, edit_for(request, quirks, 300))), path)
         assert (0 < max(capped.caps.values()) <= 300, capped.omits_usage) == (True, False)
 
     events = [spoiled(random, event) for make in STREAMS.values() for event in make()]

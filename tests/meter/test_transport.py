@@ -6,7 +6,7 @@ import gzip
 import io
 import tracemalloc
 import zlib
-from contextlib import suppress
+from contextlib import AsyncExitStack, suppress
 
 import aiohttp
 import brotli
@@ -15,7 +15,7 @@ from yarl import URL
 
 from ledger.keys import KEY_PREFIX
 from ledger.usage import Usage
-from meter import bodies
+from meter import bodies, bounds
 from meter.encodings import zstd
 from meter.upstream import Upstream
 from tests.meter.rig import EVENTS, KEY, as_bytes, streamed, until, whole
@@ -174,6 +174,23 @@ async def test_a_slow_client_slows_the_upstream_and_a_stream_takes_constant_memo
     assert peak < received / 8
     assert received > count * len(event)
     assert (await run.only_call()).usage == Usage(100, 20)
+
+
+async def test_open_streams_keep_a_bounded_share_of_their_requests(rig, monkeypatch):
+    size, count, run, end = 2**20, 24, rig.run(), asyncio.Event()
+    monkeypatch.setattr(bounds, "MAX_AWAITED_BYTES", 3 * size)
+    rig.upstream.script = streamed(sse(chat_chunk("a")), end)
+    body = as_bytes(ask(stream=True, model="unlisted", user="x" * size))
+    await rig.prices.prepare(run.meter.terms().prices, "unlisted")
+    async with AsyncExitStack() as stack:
+        tracemalloc.start()
+        stack.callback(tracemalloc.stop)
+        for _ in range(count):
+            await stack.enter_async_context(run.open(CHAT, body))
+        ours = tracemalloc.take_snapshot().filter_traces([tracemalloc.Filter(True, "*/meter/*")])
+        assert size < sum(trace.size for trace in ours.traces) < 4 * size
+    # The estimate for a cut stream needs only the size.
+    assert [call.usage.input_tokens for call in await run.calls()] == [-(-len(body) // 3)] * count
 
 
 async def test_a_redirect_is_relayed(rig):
