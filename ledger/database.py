@@ -3,7 +3,7 @@
 import fcntl
 import os
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
 from typing import Any, Self
@@ -63,8 +63,10 @@ class Database:
     def lock(self, connection: Connection) -> tuple[int, int, int]:
         """Begin a write. Gives the ledger's version, its last call and the time."""
         if self.sqlite:
-            connection.exec_driver_sql("BEGIN IMMEDIATE")
-            version, last_call = connection.exec_driver_sql("SELECT version, last_call FROM head").one()
+            if not connection.in_transaction():
+                connection.begin()
+            run_directly(connection, "BEGIN IMMEDIATE")
+            [(version, last_call)] = run_directly(connection, "SELECT version, last_call FROM head")
             return version, last_call, self.now_ms(connection)
         version, last_call, now_ms = connection.exec_driver_sql(
             f"SELECT version, last_call, {_POSTGRES_NOW_MS} FROM (SELECT * FROM head FOR UPDATE) AS locked"
@@ -153,6 +155,17 @@ class Database:
             yield
         finally:
             os.close(folder)
+
+
+def run_directly(connection: Connection, sql: str, values: Sequence[Any] = ()) -> Any:
+    """Gives the driver's cursor. For what every batch runs, where SQLAlchemy costs more than the database."""
+    driver_error = connection.dialect.loaded_dbapi.Error
+    try:
+        cursor = connection.connection.cursor()
+        cursor.execute(sql, values)
+    except driver_error as error:
+        raise DBAPIError.instance(None, None, error, driver_error) from error
+    return cursor
 
 
 def cause_of(error: BaseException) -> str:

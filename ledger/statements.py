@@ -7,10 +7,10 @@ from typing import Any
 
 from sqlalchemy import Connection, Dialect, Insert, Table, bindparam
 from sqlalchemy.dialects import sqlite
-from sqlalchemy.exc import DBAPIError
 from sqlalchemy.sql.dml import UpdateBase
 
 from ledger import schema
+from ledger.database import run_directly
 from ledger.usage import Sums
 
 ROWS_A_STATEMENT = 40
@@ -45,7 +45,6 @@ class Statement:
         sql = str(statement.compile(dialect=dialect))
         found = _ONE_ROW.search(sql)
         self._pieces = (sql[: found.start()], found[0], sql[found.end() :]) if found else ("", sql, "")
-        self._driver_error = dialect.loaded_dbapi.Error
 
     def run(self, connection: Connection, rows: list[tuple[Any, ...]]) -> int:
         """Gives how many rows it changed. The connection must be in a transaction."""
@@ -53,12 +52,8 @@ class Statement:
         changed = 0
         for start in range(0, len(rows), ROWS_A_STATEMENT):
             some = rows[start : start + ROWS_A_STATEMENT]
-            try:
-                cursor = connection.connection.cursor()
-                cursor.execute(before + ",".join([row] * len(some)) + after, list(chain.from_iterable(some)))
-            except self._driver_error as error:
-                raise DBAPIError.instance(None, None, error, self._driver_error) from error
-            changed += cursor.rowcount
+            sql = before + ",".join([row] * len(some)) + after
+            changed += run_directly(connection, sql, list(chain.from_iterable(some))).rowcount
         return changed
 
 

@@ -29,6 +29,10 @@ RETRY_S = 0.2
 POLL_S = 0.02
 # How long a settlement waits to share a commit, and so a sync to disk, with the next call's hold.
 RIDE_S = 0.003
+# How long a batch is kept open while orders keep coming.
+GATHER_S = 0.02
+# Turns of the event loop from a request's arrival to its order.
+QUIET_TURNS = 3
 WATCH_S = 0.5
 # PostgreSQL's class of errors for a value that is too large, such as for an index.
 _PAST_A_LIMIT = "54"
@@ -149,12 +153,14 @@ class Writer:
             self._thread.shutdown()
 
     async def _work(self) -> None:
-        queue = self._queue
+        queue, busy = self._queue, False
         while True:
             if not self._wake.is_set():
                 if queue or self._waiting:
                     self._wake_within(RIDE_S if queue else POLL_S)
                 await self._wake.wait()
+            if busy:
+                await self._gather()
             if self._alarm:
                 self._alarm.cancel()
                 self._alarm = None
@@ -162,13 +168,22 @@ class Writer:
                 self._wake.clear()
             fresh = [queue.popleft() for _ in range(min(len(queue), MAX_BATCH))]
             orders = [*self._waiting, *(item for item in fresh if not isinstance(item, asyncio.Future))]
-            self._waiting = []
+            # A lone client's batch has one settlement and one hold.
+            self._waiting, busy = [], len(fresh) > 2
             self._busy_since = time.monotonic()
             await self._commit(orders)
             self._busy_since = None
             for item in fresh:
                 if isinstance(item, asyncio.Future) and not item.done():
                     item.set_result(None)
+
+    async def _gather(self) -> None:
+        """Let the orders that the loop is about to make share the commit. An idle loop is not waited for."""
+        until, quiet = time.monotonic() + GATHER_S, 0
+        while quiet < QUIET_TURNS and time.monotonic() < until:
+            size = len(self._queue)
+            await asyncio.sleep(0)
+            quiet = quiet + 1 if len(self._queue) == size else 0
 
     async def _commit(self, orders: list[Order]) -> None:
         while True:

@@ -10,6 +10,7 @@ from ledger.usage import MAX_CALL_TOKENS
 MAX_NAME_CHARACTERS = 200
 MAX_VALUES = 2_000_000
 _SLICE_BYTES = 2**16
+_NOT_OPENINGS = bytes(set(range(256)) - set(b",[{"))
 
 Document = dict[str, Any]
 
@@ -43,7 +44,7 @@ def has_too_many_values(data: bytes, most: int = MAX_VALUES) -> bool:
 
 
 def _openings(data: bytes) -> int:
-    return data.count(b",") + data.count(b"[") + data.count(b"{")
+    return len(data.translate(None, _NOT_OPENINGS))
 
 
 def part(value: Any) -> Document:

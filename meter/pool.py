@@ -53,6 +53,7 @@ class Exchange:
         self, connection: Connection, destination: aiohttp.ClientRequest, keep: Callable[["Exchange"], None]
     ) -> None:
         self._connection, self._destination, self._keep = connection, destination, keep
+        self._last_method = ""
 
     async def send(
         self, method: str, target: str, headers: CIMultiDict[str], body: bytes
@@ -67,14 +68,17 @@ class Exchange:
             headers["Content-Length"] = str(len(body))
         if destination.proxy and not destination.is_ssl():
             target = f"{destination.url.origin()}{target}"
-        protocol.set_response_params(
-            skip_payload=method == "HEAD",
-            read_until_eof=True,
-            auto_decompress=False,
-            read_bufsize=BUFFER_BYTES,
-            max_line_size=MAX_HEADER_BYTES,
-            max_field_size=MAX_HEADER_BYTES,
-        )
+        # This makes a new parser, which one POST after another can do without.
+        if not method == self._last_method == "POST":
+            protocol.set_response_params(
+                skip_payload=method == "HEAD",
+                read_until_eof=True,
+                auto_decompress=False,
+                read_bufsize=BUFFER_BYTES,
+                max_line_size=MAX_HEADER_BYTES,
+                max_field_size=MAX_HEADER_BYTES,
+            )
+        self._last_method = method
         if protocol.transport is None or protocol.transport.is_closing():
             raise ConnectionResetError
         # An upstream may answer before it has read the whole body, so the write is not waited for.

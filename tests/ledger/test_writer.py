@@ -112,6 +112,31 @@ async def test_closing_turns_waiters_away_and_charges_open_holds(rig, engine, op
     assert [(each.series.basis, each.usage.tokens) for each in rig.calls()] == [("hold", 60)]
 
 
+async def test_a_busy_writer_gathers_orders_but_not_for_ever(engine, open_writer, monkeypatch):
+    monkeypatch.setattr(writer_module, "RENEW_EVERY_S", 3_600)
+    account, writer = engine.start(), open_writer()
+
+    async def one_a_turn():
+        calls = []
+        for _ in range(50):
+            calls.append(asyncio.create_task(writer.ask(ask(account, 1))))
+            await asyncio.sleep(0)
+        return await asyncio.gather(*calls)
+
+    await writer.flush()
+    await asyncio.gather(*(writer.ask(ask(account, 1)) for _ in range(3)))
+    sizes, commit = [], Committer.commit
+    monkeypatch.setattr(Committer, "commit", lambda *given: sizes.append(len(given[1])) or commit(*given))
+    monkeypatch.setattr(writer_module, "GATHER_S", 60)
+    await one_a_turn()
+    assert sizes[0] >= 50
+
+    sizes.clear()
+    monkeypatch.setattr(writer_module, "GATHER_S", 0)
+    await one_a_turn()
+    assert sizes[0] < 50
+
+
 async def test_a_full_queue_refuses_at_once(engine, open_writer, monkeypatch):
     account, writer = engine.start(), open_writer()
     await writer.flush()

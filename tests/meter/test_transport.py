@@ -176,6 +176,15 @@ async def test_a_slow_client_slows_the_upstream_and_a_stream_takes_constant_memo
     assert (await run.only_call()).usage == Usage(100, 20)
 
 
+async def test_one_upstream_connection_carries_replies_with_and_without_bodies(rig):
+    run, rig.upstream.script = rig.run(), whole(chat_reply())
+    for method in ("POST", "POST", "HEAD", "POST", "HEAD", "GET", "POST"):
+        reply = await (run.send(CHAT, ask()) if method == "POST" else run.send("/v1/models", method=method))
+        assert (reply.status, reply.body) == (200, b"" if method == "HEAD" else as_bytes(chat_reply()))
+    assert len({seen.transport for seen in rig.upstream.seen}) == 1
+    assert [call.usage for call in await run.calls()] == [Usage(100, 20)] * 4
+
+
 async def test_open_streams_keep_a_bounded_share_of_their_requests(rig, monkeypatch):
     size, count, run, end = 2**20, 24, rig.run(), asyncio.Event()
     monkeypatch.setattr(bounds, "MAX_AWAITED_BYTES", 3 * size)
