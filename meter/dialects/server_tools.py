@@ -14,7 +14,7 @@ class Allowance(NamedTuple):
     """What one use may add to a call, beside one more reading of the call's input.
 
     `fees` are the units of which a price list must have one. `model_tokens` is the output of the other model
-    that the tool calls. docs/budgets.md compares each figure with the largest in the recorded calls.
+    that the tool calls. A test keeps each figure at twice the largest use in the recorded calls, or more.
     """
 
     input_tokens: int

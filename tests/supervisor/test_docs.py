@@ -34,6 +34,21 @@ def commands_in(text):
     return [shlex.split(line.partition(" > ")[0], comments=True) for line in lines if "[--" not in line]
 
 
+def anchors_of(page):
+    headings = re.findall(r"^#+ (.*)", page.read_text(), re.MULTILINE)
+    return [re.sub(r"[^\w -]", "", heading).lower().replace(" ", "-") for heading in headings]
+
+
+def broken_links(page):
+    links = re.findall(r"\]\((?!https?:)([^)#]*)#?([^)]*)\)", page.read_text())
+    places = [(page.parent / (target or page.name), anchor) for target, anchor in links]
+    return [
+        (file, anchor)
+        for file, anchor in places
+        if not file.exists() or (anchor and anchor not in anchors_of(file))
+    ]
+
+
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
 def test_commands_parse_and_links_lead_somewhere(page):
     text = page.read_text()
@@ -42,15 +57,21 @@ def test_commands_parse_and_links_lead_somewhere(page):
         while isinstance(command, click.Group):
             command = command.get_command(click.Context(command), arguments.pop(0))
         command.make_context("tallygate", arguments)
-    for target, anchor in re.findall(r"\]\((?!https?:)([^)#]*)#?([^)]*)\)", text):
-        file = page.parent / target if target else page
-        assert file.exists()
-        if anchor:
-            headings = re.findall(r"^#+ (.*)", file.read_text(), re.MULTILINE)
-            assert anchor in [
-                re.sub(r"[^\w -]", "", heading).lower().replace(" ", "-") for heading in headings
-            ]
+    assert broken_links(page) == []
     assert page.name == "README.md" or f"(docs/{page.name})" in text_of("README.md")
+
+
+def test_the_pages_that_the_source_names_exist():
+    folders = ("supervisor", "meter", "ledger", "bench", "deploy", "grafana")
+    kinds = {".py", ".toml", ".yaml", ".yml", ".json", ".html"}
+    files = [file for folder in folders for file in (ROOT / folder).rglob("*") if file.suffix in kinds]
+    named = {name for file in files for name in re.findall(r"(?<!/)docs/[\w-]+\.md", file.read_text())}
+    assert named
+    assert [name for name in named if not (ROOT / name).exists()] == []
+
+
+def test_the_changelog_s_links_lead_somewhere():
+    assert broken_links(ROOT / "CHANGELOG.md") == []
 
 
 @pytest.mark.parametrize(
