@@ -5,6 +5,7 @@ from typing import Any, Literal, NamedTuple, get_args
 
 from sqlalchemy import Connection, select
 
+from ledger.rules.price_download import Download
 from ledger.store import schema
 
 Section = Literal["agents", "prices", "tables", "discounts"]
@@ -30,12 +31,21 @@ def configuration_version(connection: Connection) -> int:
 
 def read_configuration(connection: Connection) -> Stored:
     sections: dict[str, dict[str, Any]] = {section: {} for section in get_args(Section)}
-    for section, name, value in sorted(map(tuple, connection.execute(select(schema.configuration)))):
+    query = select(schema.configuration).where(schema.configuration.c.section.in_(sections))
+    for section, name, value in sorted(map(tuple, connection.execute(query))):
         sections[section][name] = json.loads(value)
     return Stored(configuration_version(connection), **sections)
 
 
-def read_entry(connection: Connection, section: Section, name: str) -> dict[str, Any] | None:
+def read_entry(
+    connection: Connection, section: Section | Literal["downloads"], name: str
+) -> dict[str, Any] | None:
+    """Downloads are large, so they are read only one by one."""
     table = schema.configuration
     text = connection.scalar(select(table.c.value).where(table.c.section == section, table.c.name == name))
     return None if text is None else dict(json.loads(text))
+
+
+def read_download(connection: Connection) -> Download | None:
+    entry = read_entry(connection, "downloads", "prices")
+    return None if entry is None else Download(**entry)

@@ -2,11 +2,13 @@
 
 import json
 from collections.abc import Callable, Mapping
+from hashlib import sha256
 from typing import Any
 
+from ledger.rules.price_download import Download
 from ledger.store import schema
 from ledger.store.sql_statements import Statement, inserts
-from ledger.store.stored_configuration import Section, read_entry
+from ledger.store.stored_configuration import Section, read_download, read_entry
 from ledger.transactions import audit
 from ledger.transactions.transaction import Transaction
 
@@ -47,3 +49,16 @@ def store_entry(
     action = f"{_NOUNS[section]}.{'remove' if entry is None else 'set'}"
     audit.record(transaction, action, name, differing(before, entry), differing(entry, before))
     return True
+
+
+def store_download(transaction: Transaction, download: Download) -> None:
+    """Replace the downloaded price data."""
+    before, after = (
+        each and {"library": each.library, "sha256": sha256(each.text.encode()).hexdigest()}
+        for each in (read_download(transaction.connection), download)
+    )
+    if before != after:
+        row = ("downloads", "prices", json.dumps(download._asdict()))
+        transaction.write_later(*inserts(schema.configuration, [row], adding=()))
+        raise_version(transaction)
+        audit.record(transaction, "price.update", "price data", before, after)

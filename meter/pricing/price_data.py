@@ -4,13 +4,13 @@ import logging
 from dataclasses import dataclass
 from datetime import UTC, datetime, time
 from decimal import Decimal
-from pathlib import Path
 
 import genai_prices
 from genai_prices import data, types
 from genai_prices.data_snapshot import DataSnapshot
 from genai_prices.data_units import unit_data
 
+from ledger.rules.price_download import Download
 from meter.dialects.base import Variant
 from meter.pricing import extras
 from meter.pricing.names import may_be_one_model
@@ -18,7 +18,8 @@ from meter.pricing.price_feed import parse_download
 from meter.pricing.rates import PLACES, UNITS, Card, Listed, Rate, scaled
 
 DOWNLOAD_URL = genai_prices.UpdatePrices().url
-LIBRARY = f"genai-prices {genai_prices.__version__}"
+VERSION = genai_prices.__version__
+LIBRARY = f"genai-prices {VERSION}"
 _UNITS = [
     (name, unit.get("price_key", name), unit["per"]) for name, unit in unit_data.items() if name in UNITS
 ]
@@ -83,19 +84,20 @@ def _rate(price: Decimal | types.TieredPrices, per: int) -> Rate:
 
 
 class PriceData:
-    """The library's own data, or a later download that is kept in `folder`."""
+    """The library's own data, or a later download."""
 
-    def __init__(self, folder: Path) -> None:
+    def __init__(self, download: Download | None = None) -> None:
         self.origin = LIBRARY
         downloaded = None
-        path = download_path(folder)
-        if path.exists():
+        # A download belongs to the library that checked it, so an upgrade brings the built-in data back.
+        if download and download.library == VERSION:
             try:
-                downloaded = parse_download(path.read_bytes())
-                self.origin += f", updated {datetime.fromtimestamp(path.stat().st_mtime, UTC):%Y-%m-%d}"
-            except (OSError, ValueError):
+                downloaded = parse_download(download.text.encode())
+                self.origin += f", updated {download.day}"
+            except ValueError:
                 log.warning(
-                    "%s cannot be read, so the built-in prices apply. Run: tallygate prices update", path
+                    "The downloaded prices cannot be read, so the built-in ones apply. "
+                    "Run: tallygate prices update"
                 )
         self._providers = downloaded or data.providers
 
@@ -143,8 +145,3 @@ class PriceData:
         # A reply names the model without its region, so the dearer of its two rates applies.
         regional = (each for each in provider.models if each.id.startswith("regional."))
         return next((each for each in regional if may_be_one_model(each.id, model)), None)
-
-
-def download_path(folder: Path) -> Path:
-    # A download belongs to the library that checked it. After an upgrade, the built-in data is used again.
-    return folder / f"price-data-{genai_prices.__version__}.json"

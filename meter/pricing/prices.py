@@ -5,12 +5,12 @@ import time
 from collections.abc import Callable, Collection, Mapping
 from concurrent.futures import Future, ThreadPoolExecutor
 from functools import lru_cache
-from pathlib import Path
 from typing import TYPE_CHECKING, NamedTuple
 
 from cachetools import LRUCache
 
 from ledger.rules.discounts import share_paid
+from ledger.rules.price_download import Download
 from ledger.rules.usage import PricedBy
 from meter.dialects.base import Variant
 from meter.pricing import extras
@@ -57,27 +57,19 @@ def at_tier(model: str, tier: str) -> str:
     return f"{model} at {tier}" if tier else model
 
 
-class Prices:
-    """`user_rates` gives the stored rates by lower-case model name: the same object, until they change."""
+class _ListPrices:
+    """One version of the price data. It is loaded in a thread, when it is first needed."""
 
-    def __init__(
-        self,
-        folder: Path,
-        user_rates: Callable[[], Mapping[str, OwnRates]],
-        discount_for: Callable[[str, str, int], str] = lambda provider, model, at_ms: "",
-    ) -> None:
-        self._user_rates, self.discount_for = user_rates, discount_for
-        self._known_rates: Mapping[str, OwnRates] = {}
-        self._listings: LRUCache[tuple[str, str], Listing | None] = LRUCache(MAX_REMEMBERED)
-        self._quote = lru_cache(MAX_REMEMBERED)(self._fresh_quote)
-        self._folder = folder
+    def __init__(self, download: Download | None) -> None:
+        self.download = download
+        self.found: LRUCache[tuple[str, str], Listing | None] = LRUCache(MAX_REMEMBERED)
         self._loading: Future[PriceData] | None = None
 
     def begin_loading(self) -> "Future[PriceData]":
         def load() -> "PriceData":
             from meter.pricing.price_data import PriceData
 
-            return PriceData(self._folder)
+            return PriceData(self.download)
 
         if self._loading is None:
             thread = ThreadPoolExecutor(1, "prices")
@@ -85,26 +77,59 @@ class Prices:
             thread.shutdown(wait=False)
         return self._loading
 
+
+class Prices:
+    """`user_rates` gives the stored rates by lower-case model name, and `download` any downloaded data.
+
+    The rates are the same object until either of the two changes.
+    """
+
+    def __init__(
+        self,
+        user_rates: Callable[[], Mapping[str, OwnRates]] = dict,
+        download: Callable[[], Download | None] = lambda: None,
+        discount_for: Callable[[str, str, int], str] = lambda provider, model, at_ms: "",
+    ) -> None:
+        self._user_rates, self._download, self.discount_for = user_rates, download, discount_for
+        self._known_rates, self._listed = user_rates(), _ListPrices(download())
+        self._quote = lru_cache(MAX_REMEMBERED)(self._fresh_quote)
+        self._snapshot: Prices | None = None
+
+    def begin_loading(self) -> "Future[PriceData]":
+        return self._listed.begin_loading()
+
     async def prepare(self, prices: PriceList, model: str) -> None:
         """Come up to date for a call on this model, so that quoting for it does not block."""
-        if (prices.source, model) not in self._listings:
-            loading = self.begin_loading()
-            found = await asyncio.to_thread(lambda: loading.result().find(prices.source, model))
-            self._listings[prices.source, model] = found
         self.refresh()
+        if (prices.source, model) not in (listed := self._listed).found:
+            loading = listed.begin_loading()
+            found = await asyncio.to_thread(lambda: loading.result().find(prices.source, model))
+            listed.found[prices.source, model] = found
+            self.refresh()
 
     def refresh(self) -> None:
         if (rates := self._user_rates()) is not self._known_rates:
-            self._known_rates = rates
+            if (download := self._download()) != self._listed.download:
+                self._listed = _ListPrices(download)
+            self._known_rates, self._snapshot = rates, None
             self._quote.cache_clear()
+
+    def snapshot(self) -> "Prices":
+        """The prices as they are now. A call is charged by those that it was held at, whatever changes."""
+        self.refresh()
+        if self._snapshot is None:
+            rates = self._known_rates
+            self._snapshot = Prices(lambda: rates, discount_for=self.discount_for)
+            self._snapshot._listed = self._listed
+        return self._snapshot
 
     def models_with_user_rates(self) -> Collection[str]:
         return self._user_rates().keys()
 
     def listing(self, source: str, model: str) -> "Listing | None":
-        if (source, model) not in self._listings:
-            self._listings[source, model] = self.begin_loading().result().find(source, model)
-        return self._listings[source, model]
+        if (source, model) not in self._listed.found:
+            self._listed.found[source, model] = self.begin_loading().result().find(source, model)
+        return self._listed.found[source, model]
 
     def listing_like(self, source: str, model: str) -> "Listing | None":
         """For a model that a user names as the pattern for another. It may be any provider's."""

@@ -89,6 +89,7 @@ class Exchange:
         upstream, route, copy = terms.upstream, self.route, self.shared.configuration
         assert upstream
         self.terms, self.configuration = terms, copy.version if copy else None
+        self.prices = self.shared.prices.snapshot()
         self._address_to(upstream.serving(route.path) if route.billing == "free" else upstream)
 
     async def renew_terms(self) -> None:

@@ -107,7 +107,7 @@ def _charge(exchange: Exchange, call: Call, sent: Sent) -> Charge:
     if not (call.request.streamed or relay.whole or reading.final or was_dead or (relay.status or 0) >= 300):
         # The provider finishes such a reply, and bills it, whether or not anyone waits for it.
         return hold.as_charge("lost", status)
-    prices, price_list, asked = exchange.shared.prices, exchange.terms.prices, stored_terms_of(call)
+    prices, price_list, asked = exchange.prices, exchange.terms.prices, stored_terms_of(call)
     if not (reading.final or sent.edit.names_tier):
         reading.variant = _dearest_variant(call) | reading.variant
     fees = _uncounted_fees(call, sent)

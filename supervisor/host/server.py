@@ -13,10 +13,10 @@ from aiohttp import web
 
 from ledger.errors import TimedOutError, WrongStateError
 from meter.metrics.pages import Metrics
-from meter.pricing.prices import Prices
 from meter.proxy.run_meter import Page
 from meter.proxy.server import ListenerOptions
 from supervisor.config.registry import lifecycle, orphans, registry
+from supervisor.config.registry.stored_prices import list_prices
 from supervisor.config.settings.zones import usual_zone
 from supervisor.config.state.home import Home, try_lock
 from supervisor.host.address import Address, write_address
@@ -97,7 +97,7 @@ async def serve(
         # Without a token, only the check of the Host header keeps a web page from reading the metrics.
         for_any_host = ["/healthz", "/readyz", *(["/metrics"] if metrics_token else [])]
         pages |= sign_on_pages(home, gateway.callers) | AdminApi(metering, gateway.callers).pages
-        live_pages = Pages(metering.database, usual_zone(), Prices(home.root, dict))
+        live_pages = Pages(metering.database, usual_zone(), list_prices(home))
         pages |= GatewayPages(live_pages, gateway.callers).pages
         stack.callback(gateway.callers.close)
 

@@ -15,7 +15,7 @@ from ledger.transactions.transaction import locked
 from meter.dialects.base import Pass, Reading, variant_of
 from meter.pricing.costs import Cost, cost_of
 from meter.pricing.prices import PriceList, Prices
-from supervisor.config.registry.stored import read_rates
+from supervisor.config.registry.stored_prices import stored_prices
 from supervisor.config.state.home import Home
 
 MAX_REASON_CHARACTERS = 500
@@ -41,10 +41,9 @@ def adjust(
     if any(count > MAX_CALL_TOKENS for count in counts.values()):
         raise InvalidError(f"A call cannot have more than {MAX_CALL_TOKENS:,} tokens of one kind.")
 
-    prices = Prices(home.root, lambda: read_rates(home))
+    prices = stored_prices(home)
     if cost_nanos is None:
         # Loading takes a while, and engines wait for the lock.
-        prices.refresh()
         prices.begin_loading().result()
     with home.database() as database, locked(database) as transaction:
         old, series, at_ms = corrections.charge_of(transaction, int(found[1]))

@@ -15,7 +15,7 @@ from meter.pricing.costs import price_again
 from meter.pricing.names import may_be_one_model
 from meter.pricing.prices import PriceList, Prices
 from meter.pricing.records import Record, record_from
-from supervisor.config.registry.stored import read_rates
+from supervisor.config.registry.stored_prices import stored_prices
 from supervisor.config.state.home import Home
 from supervisor.metering.corrections import announce
 
@@ -38,8 +38,7 @@ class Repriced:
 
 
 def reprice(home: Home, model: str | None) -> Repriced:
-    prices, done = Prices(home.root, lambda: read_rates(home)), Repriced()
-    prices.refresh()
+    prices, done = stored_prices(home), Repriced()
     prices.begin_loading().result()
     with home.database() as database:
         numbers = (call.number for call in paged_calls(database, Selection()) if _is_wanted(call, model))

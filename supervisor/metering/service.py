@@ -47,7 +47,9 @@ class MeteringService:
         self, home: Home, database: Database, configuration: ConfigurationCopy, listener: socket.socket
     ) -> None:
         self.home, self.database, self.configuration, self._listener = home, database, configuration, listener
-        self.prices = Prices(home.root, lambda: configuration.rates, configuration.discount_for)
+        self.prices = Prices(
+            lambda: configuration.rates, lambda: configuration.download, configuration.discount_for
+        )
         # Where agents on this machine reach the proxy.
         self.url = f"http://127.0.0.1:{listener.getsockname()[1]}"
         # The event streams of the runs that this engine meters, by run.

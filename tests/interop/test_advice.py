@@ -209,7 +209,7 @@ async def test_a_one_hour_cache(name, session, check):
         await first.ask(work(first))
     # Nobody waited for the pauses, so the recorded calls are given the stand-in's times.
     home = Home.open(first.user.folder / "state")
-    prices = Prices(home.root, dict)
+    prices = Prices()
     advisor = Advisor(lambda provider, model: prices.quote(PriceList(provider), model).card)
     with home.database(only_reads=True) as database, database.read() as connection:
         for call, at_s in zip(calls(connection, Selection()), first.user.model.times, strict=True):

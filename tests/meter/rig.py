@@ -205,7 +205,7 @@ class Rig:
         self.user_rates, self.notes, self.heard = {}, [], Heard()
         self.refusals, self.events = self.heard.refusals, self.heard.events
         self.writer = Writer(database, Owner("engine", "machine", "process", lambda _: True), self.heard)
-        self.prices = Prices(folder, lambda: self.user_rates)
+        self.prices = Prices(lambda: self.user_rates)
         self.shared = ProxyState(database, self.writer, self.prices, Instruments())
         self.proxy = Proxy(self.shared)
 

@@ -140,7 +140,7 @@ def reprice(model: str | None, as_json: bool) -> None:
 @command.command()
 @click.option("--url", help="Where to get it, in the place of genai-prices' own feed.")
 def update(url: str | None) -> None:
-    """Download the current price data. Engines that start afterwards use it."""
+    """Download the current price data. Every engine on the ledger uses it from its next call."""
     models = prices.update(Home.open(), None if url is None else parse_option("--url", values.url, url))
     note(f"Stored the prices of {models:,} models.")
 

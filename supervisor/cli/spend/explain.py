@@ -6,10 +6,10 @@ from typing import Any
 import click
 
 from ledger.errors import InvalidError
-from meter.pricing.prices import Prices
 from supervisor.cli.inputs import json_option
 from supervisor.cli.query_options import narrowing, opened
 from supervisor.cli.remote import print_from, url_option
+from supervisor.config.registry.stored_prices import list_prices
 from supervisor.config.state.home import Home
 from supervisor.host.admin import printouts
 from supervisor.output.console import say_json
@@ -42,7 +42,7 @@ def command(run: str | None, every_run: bool, as_json: bool, url: str | None, **
     with opened(**selected) as (database, query), database.read() as connection:
         # The runs inside it may be those of other agents.
         selection = query.selection if every_run else replace(query.selection, agent=None)
-        found = (explain_all if every_run else explain)(connection, selection, Prices(Home.open().root, dict))
+        found = (explain_all if every_run else explain)(connection, selection, list_prices(Home.open()))
     caveats = list(doubts(found.total).values())
     if found.is_partial:
         caveats.insert(

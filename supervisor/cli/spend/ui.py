@@ -8,9 +8,9 @@ import webbrowser
 
 import click
 
-from meter.pricing.prices import Prices
 from supervisor.cli.inputs import zone_option
 from supervisor.cli.run_options import run_loop
+from supervisor.config.registry.stored_prices import list_prices
 from supervisor.config.settings import values
 from supervisor.config.state.home import Home
 from supervisor.output.console import note, say
@@ -51,4 +51,4 @@ def show(home: Home, timezone: str, port: int = 0, opens_browser: bool = True) -
     # A ledger that is opened only to be read, before it exists, would never show the first run.
     home.database().close()
     with home.database(only_reads=True) as database:
-        run_loop(serve(Pages(database, timezone, Prices(home.root, dict))))
+        run_loop(serve(Pages(database, timezone, list_prices(home))))

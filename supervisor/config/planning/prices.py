@@ -4,21 +4,21 @@ import os
 import shlex
 import time
 from collections.abc import Iterator
-from hashlib import sha256
-from pathlib import Path
 from typing import Any
 
 from ledger.errors import InvalidError, NotFoundError, TallygateError
-from ledger.transactions import audit
+from ledger.rules.price_download import Download
+from ledger.transactions.configuration import store_download
 from ledger.transactions.transaction import locked
 from meter.pricing.prices import PriceList, Prices, at_tier
 from meter.pricing.rates import NO_RATES, Card, OwnRates, dollars_per, quoted_per
 from supervisor.config.planning.launch import Launch
 from supervisor.config.presets.providers import provider_called, provider_name
 from supervisor.config.registry import registry
-from supervisor.config.registry.stored import read_rates, read_stored, write_rates
+from supervisor.config.registry.stored import import_files, read_stored, write_rates
+from supervisor.config.registry.stored_prices import list_prices, stored_prices
 from supervisor.config.settings.discounts import discount_for
-from supervisor.config.state.home import Home, write_whole
+from supervisor.config.state.home import Home
 
 MAX_DOWNLOAD_BYTES = 64 * 2**20
 DOWNLOAD_WAIT_S = 60
@@ -33,8 +33,7 @@ def explain(home: Home, model: str, provider: str, agent: str | None) -> dict[st
         configuration = Configuration(home, Launch((), registry.get(home, agent).name, {}, os.environ, "."))
         own = configuration.terms("", configuration.settings).prices
         price_list = own._replace(source=provider or own.source)
-    prices = Prices(home.root, lambda: read_rates(home))
-    prices.refresh()
+    prices = stored_prices(home)
     card, priced_by, context_window, *_ = prices.quote(price_list, model)
     if card is None:
         raise NotFoundError(
@@ -84,7 +83,7 @@ def _rates(card: Card, variant: str | None) -> Iterator[dict[str, Any]]:
 
 def store(home: Home, model: str, tier: str, rates: OwnRates) -> bool:
     """Gives whether the model's cache reads are left with a guessed rate."""
-    prices = Prices(home.root, dict)
+    prices = list_prices(home)
     if rates == NO_RATES:
         raise InvalidError("Give --like MODEL, or --input and --output.")
     listing = prices.listing_like("", rates.like or model)
@@ -115,19 +114,10 @@ def update(home: Home, url: str | None) -> int:
         if status != 200:
             raise DownloadError(f"the server answered with status {status}")
         providers = price_feed.parse_download(data)
+        fetched = Download(price_data.VERSION, time.strftime("%Y-%m-%d", time.gmtime()), data.decode())
     except (DownloadError, ValueError) as error:
         raise TallygateError(f"The price data could not be updated, and is unchanged: {error}") from None
-    path = price_data.download_path(home.root)
-    before, after = (
-        {"sha256": sha256(each).hexdigest()} if each else None for each in (_data_in(path), data)
-    )
-    # The file is written afterwards, so that it never changes without an entry in the audit trail.
+    import_files(home)
     with home.database() as database, locked(database) as transaction:
-        if before != after:
-            audit.record(transaction, "price.update", "price data", before, after)
-    write_whole(path, data)
+        store_download(transaction, fetched)
     return sum(len(provider.models) for provider in providers)
-
-
-def _data_in(path: Path) -> bytes:
-    return path.read_bytes() if path.exists() else b""

@@ -1,7 +1,8 @@
 """Read and change the configuration in the ledger: agents' settings, and users' own rates.
 
-A `settings.toml` or `prices.toml` in the state folder is imported first, and then renamed. One that cannot be
-imported stays where it is, and whoever needs its values reads them from it, or gets its error.
+A `settings.toml`, a `prices.toml` or downloaded price data in the state folder is imported first, and then
+renamed. One that cannot be imported stays where it is, and whoever needs its settings or rates reads them
+from it, or gets its error.
 """
 
 import logging
@@ -9,15 +10,17 @@ import os
 from collections.abc import Callable, Mapping
 from contextlib import suppress
 from dataclasses import replace
+from datetime import UTC, datetime
 from functools import partial
 from pathlib import Path
 from typing import Any
 
 from ledger.errors import TallygateError
+from ledger.rules.price_download import Download
 from ledger.store.stored_budgets import read_budgets
-from ledger.store.stored_configuration import Stored, read_configuration, read_entry
+from ledger.store.stored_configuration import Stored, read_configuration, read_download, read_entry
 from ledger.transactions.audit import HIDDEN
-from ledger.transactions.configuration import store_entry
+from ledger.transactions.configuration import store_download, store_entry
 from ledger.transactions.corrections import set_budget
 from ledger.transactions.transaction import Transaction, locked
 from meter.pricing.rates import OwnRates
@@ -25,7 +28,7 @@ from supervisor.config.registry import files
 from supervisor.config.settings import own_rates, settings, values
 from supervisor.config.state import written_keys
 from supervisor.config.state.credentials import is_private
-from supervisor.config.state.home import Home, editing
+from supervisor.config.state.home import Home, editing, version_of
 from supervisor.config.state.secrets import reference_in
 
 log = logging.getLogger("tallygate")
@@ -62,6 +65,15 @@ def read_rates(home: Home) -> dict[str, OwnRates]:
     return own_rates.rates_from(read_stored(home).prices | files.rates_in(home.rates))
 
 
+def stored_download(home: Home) -> Download | None:
+    """It creates no ledger."""
+    import_files(home)
+    if (path := home.ledger_file) and not os.path.exists(path):
+        return None
+    with home.database(only_reads=True) as database, database.read() as connection:
+        return read_download(connection)
+
+
 def write_rates(home: Home, model: str, rates: OwnRates) -> bool:
     """Replace a model's rates. Gives whether that changed anything."""
     import_rates(home)
@@ -72,7 +84,7 @@ def write_rates(home: Home, model: str, rates: OwnRates) -> bool:
 def import_files(home: Home) -> None:
     """A file that fails does not keep the others out."""
     imports = [partial(import_agent, home, name) for name in files.agents_with_files(home)]
-    for each in (*imports, partial(import_rates, home)):
+    for each in (*imports, partial(import_rates, home), partial(_import_downloads, home)):
         with suppress(TallygateError, OSError):
             each()
 
@@ -90,6 +102,23 @@ def import_agent(home: Home, name: str) -> None:
 def import_rates(home: Home) -> None:
     if home.rates.exists():
         _import(home, home.rates, files.rates_in, partial(_take_rates, home))
+
+
+def _import_downloads(home: Home) -> None:
+    """Earlier releases kept one for each version of the library. Only the newest can still be in use."""
+
+    def read(path: Path) -> dict[str, Any]:
+        day = f"{datetime.fromtimestamp(path.stat().st_mtime, UTC):%Y-%m-%d}"
+        text = path.read_text("utf-8", "replace")
+        return {"library": path.stem.removeprefix("price-data-"), "day": day, "text": text}
+
+    def take(transaction: Transaction, given: dict[str, Any]) -> list[str]:
+        if read_download(transaction.connection) is None:
+            store_download(transaction, Download(**given))
+        return []
+
+    for path in sorted(home.root.glob("price-data-*.json"), key=version_of, reverse=True):
+        _import(home, path, read, take)
 
 
 def _import(

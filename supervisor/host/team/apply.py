@@ -16,7 +16,6 @@ from ledger.transactions.configuration import store_entry
 from ledger.transactions.corrections import remove_budget, set_budget
 from ledger.transactions.keys import revoke_keys_of
 from ledger.transactions.transaction import Transaction, locked
-from meter.pricing.prices import Prices
 from supervisor.config.planning.prices import has_listed_price
 from supervisor.config.registry import files, registry
 from supervisor.config.registry.budgets import reach_notes
@@ -30,6 +29,7 @@ from supervisor.config.registry.stored import (
     import_rates,
     store_agent,
 )
+from supervisor.config.registry.stored_prices import list_prices
 from supervisor.config.settings import settings
 from supervisor.config.settings.zones import usual_zone
 from supervisor.config.state import secrets
@@ -112,7 +112,7 @@ def apply(home: Home, wanted: Team, prune: bool, dry_run: bool) -> Applied:
 def _check_likes(home: Home, wanted: Team) -> None:
     """One that is stored already passes, so that a model that left the price data blocks no other change."""
     likes = {model: like for model, rates in wanted.prices.items() if (like := rates.get("like"))}
-    stored, prices = current(home).prices if likes else {}, Prices(home.root, dict)
+    stored, prices = current(home).prices if likes else {}, list_prices(home)
     for model, like in likes.items():
         if stored.get(model, {}).get("like") != like and not has_listed_price(prices, like):
             raise InvalidError(

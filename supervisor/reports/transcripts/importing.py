@@ -17,7 +17,7 @@ from ledger.rules.windows import FOREVER, Span
 from ledger.store.database import Database
 from ledger.transactions import imports
 from ledger.transactions.transaction import locked
-from supervisor.config.registry.stored import read_rates
+from supervisor.config.registry.stored_prices import list_prices, stored_prices
 from supervisor.config.state.home import Home
 from supervisor.reports.transcripts.entries import entry_of
 from supervisor.reports.transcripts.matching import CLOCK_SLACK_MS, LONGEST_CALL_MS, Match, matched
@@ -100,7 +100,7 @@ class _Importer:
 
     @cached_property
     def _valuation(self) -> Valuation:
-        return Valuation(self._home.root, lambda: read_rates(self._home))
+        return Valuation(list_prices(self._home), stored_prices(self._home))
 
     def due(self, history: History) -> Iterator[_Due]:
         for transcript in history.transcripts:

@@ -1,24 +1,21 @@
 """Value a transcript's calls at the list prices of their days."""
 
-from collections.abc import Callable, Mapping
 from functools import lru_cache, partial
-from pathlib import Path
 
 from ledger.rules.windows import DAY_MS
 from meter.dialects.base import Reading, Variant
 from meter.pricing.costs import Cost, cost_of
 from meter.pricing.prices import MAX_REMEMBERED, PriceList, Prices, Quote
-from meter.pricing.rates import Card, OwnRates, Rate
+from meter.pricing.rates import Card, Rate
 from supervisor.reports.transcripts.rows import Call
 
 
 class Valuation:
     """A user's own rates apply only to a model that has no list price."""
 
-    def __init__(self, folder: Path, user_rates: Callable[[], Mapping[str, OwnRates]]) -> None:
-        self._listed, self._own = Prices(folder, dict), Prices(folder, user_rates)
+    def __init__(self, listed: Prices, own: Prices) -> None:
+        self._listed, self._own = listed, own
         self._listed.begin_loading()
-        self._own.refresh()
         self._has_own = bool(self._own.models_with_user_rates())
         self._quote = lru_cache(MAX_REMEMBERED)(self._fresh_quote)
 

@@ -10,12 +10,13 @@ from genai_prices import data_snapshot
 from genai_prices.data_units import unit_data
 
 from ledger.rules.money import to_nanos
+from ledger.rules.price_download import Download
 from ledger.rules.usage import Tokens
 from meter.charging.replies import ReplyReader
 from meter.dialects import route_of
 from meter.dialects.base import Pass, Reading
 from meter.pricing.costs import StoredTerms, price_reply
-from meter.pricing.price_data import LIBRARY, PriceData, download_path
+from meter.pricing.price_data import LIBRARY, VERSION, PriceData
 from meter.pricing.price_feed import parse_download
 from meter.pricing.prices import PriceList, Prices, Quote
 from meter.pricing.rates import NO_RATES, OwnRates
@@ -48,8 +49,8 @@ ADDED = {
 
 
 @pytest.fixture
-def prices(tmp_path):
-    return Prices(tmp_path, dict)
+def prices():
+    return Prices()
 
 
 def cost_at(prices, source, reading, at_s):
@@ -226,15 +227,29 @@ async def test_a_new_rate_applies_from_the_next_call(rig):
     assert [call.cost_nanos for call in await run.calls()] == [450_000, 120_000, 450_000]
 
 
+async def test_a_rate_that_rises_during_a_call_does_not_take_it_past_its_hold(rig):
+    async def answer_after_the_rise(request):
+        rig.user_rates = {"gpt-4o": OwnRates(Decimal(9_000), Decimal(9_000))}
+        # Another call would do this.
+        rig.prices.refresh()
+        return await whole(chat_reply())(request)
+
+    run, rig.upstream.script = rig.run(), answer_after_the_rise
+    await run.send(CHAT, ask())
+    assert (await run.only_call()).cost_nanos == 450_000
+
+
 MODEL = {"id": "new", "match": {"equals": "new"}, "prices": {"input_mtok": 0.1, "output_mtok": 7}}
 PROVIDERS = [{"id": "acme", "name": "Acme", "api_pattern": "https://acme\\.invalid", "models": [MODEL]}]
 
 
-def test_a_downloaded_list_replaces_the_built_in_one(tmp_path, prices):
-    download_path(tmp_path).write_text(json.dumps(PROVIDERS))
+def test_a_downloaded_list_replaces_the_built_in_one():
+    download = Download(VERSION, "2026-03-01", json.dumps(PROVIDERS))
+    prices = Prices(download=lambda: download)
     reading = Reading("new", (Pass("", *PLAIN),))
     assert cost_at(prices, "https://acme.invalid/v1", reading, 0)[:2] == (2_300_700, "price-data")
-    assert PriceData(tmp_path).origin.startswith(f"{LIBRARY}, updated ")
+    assert PriceData(download).origin == f"{LIBRARY}, updated 2026-03-01"
+    assert PriceData(download._replace(library="0.0.1")).origin == LIBRARY
 
 
 def test_a_download_of_the_built_in_list_is_read_as_that_list():
@@ -284,9 +299,8 @@ def test_a_download_of_the_built_in_list_is_read_as_that_list():
     ],
     ids=lambda data: repr(data[-40:]),
 )
-def test_a_bad_download_is_rejected_and_the_built_in_list_stands(tmp_path, caplog, data):
+def test_a_bad_download_is_rejected_and_the_built_in_list_stands(caplog, data):
     with pytest.raises(ValueError, match=r"."):
         parse_download(data)
-    download_path(tmp_path).write_bytes(data)
-    assert PriceData(tmp_path).find("openai", "gpt-4o")
+    assert PriceData(Download(VERSION, "2026-03-01", data.decode(errors="replace"))).find("openai", "gpt-4o")
     assert "tallygate prices update" in caplog.text

@@ -30,9 +30,9 @@ def rates(like="", **kinds):
 
 
 class Shop:
-    def __init__(self, folder):
+    def __init__(self):
         self.stored = {}
-        self.prices = Prices(folder, lambda: self.stored)
+        self.prices = Prices(lambda: self.stored)
 
     def cost(self, model, usage=PLAIN, details=(), source="", own=NO_RATES, asked=None, more=(), **variant):
         self.prices.refresh()
@@ -49,7 +49,7 @@ class Shop:
 
 @pytest.fixture
 def shop(tmp_path):
-    return Shop(tmp_path)
+    return Shop()
 
 
 @pytest.mark.parametrize(

@@ -91,8 +91,8 @@ def tiers_of(provider):
 
 
 @pytest.fixture(scope="module")
-def prices(tmp_path_factory):
-    return Prices(tmp_path_factory.mktemp("prices"), dict)
+def prices():
+    return Prices()
 
 
 @pytest.mark.parametrize("provider", UNPRICED_MODELS)

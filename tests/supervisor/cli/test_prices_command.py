@@ -71,7 +71,7 @@ def test_a_call_with_no_record_is_priced_by_its_counts():
 
 
 def book(ledger, run, model, usage, details=(), **variant):
-    prices = Prices(state_folder(), lambda: read_rates(Home.open()))
+    prices = Prices(lambda: read_rates(Home.open()))
     prices.refresh()
     reading = Reading(model, (Pass("", usage, dict(details)),), True, variant=variant)
     cost = price_reply(prices, PriceList(), StoredTerms(model, {}, Quote(None, None), None), reading, 2e9)

@@ -9,7 +9,6 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Literal, NamedTuple
 
-from meter.pricing.prices import Prices
 from supervisor.cli.try_out.checks import plain_program
 from supervisor.cli.try_out.checks.fence import fence_text
 from supervisor.cli.try_out.checks.history import unrecorded
@@ -19,7 +18,7 @@ from supervisor.config.planning.environment import isolated, pays_for_a_model
 from supervisor.config.planning.launch import Launch
 from supervisor.config.planning.plan import Plan
 from supervisor.config.presets import Preset, Use
-from supervisor.config.registry.stored import read_rates
+from supervisor.config.registry.stored_prices import stored_prices
 from supervisor.config.state.home import Home
 from supervisor.output.usage import plural
 from supervisor.process.logs import read_log
@@ -202,9 +201,7 @@ def _routing(result: Result, reason: str, calls: int, preset: Preset | None) -> 
 
 def _unpriced(home: Home, real: Configuration, models: Sequence[str]) -> list[str]:
     """By the real upstream's prices and the user's stored rates."""
-    rates = read_rates(home)
-    prices, price_list = Prices(home.root, lambda: rates), real.terms("", real.settings).prices
-    prices.refresh()
+    prices, price_list = stored_prices(home), real.terms("", real.settings).prices
     return [model for model in models if prices.quote(price_list, model).card is None]
 
 

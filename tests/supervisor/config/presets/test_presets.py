@@ -102,7 +102,7 @@ def test_every_route_has_the_proxy_the_token_and_the_model(apply, name):
 
 
 def test_every_default_model_has_a_price(tmp_path):
-    prices = PriceData(tmp_path)
+    prices = PriceData()
     defaults = [
         (PROVIDERS[name].base_url, route.model)
         for preset in preset_names()

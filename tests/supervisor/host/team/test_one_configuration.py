@@ -6,6 +6,7 @@ from decimal import Decimal
 import pytest
 from sqlalchemy import event
 
+from meter.pricing.price_data import VERSION
 from supervisor.config.registry import issued_keys
 from supervisor.config.state import secrets
 from supervisor.config.state.home import Home
@@ -18,6 +19,10 @@ from tests.supervisor.operating import CHAT, calls, cli, cli_json, fetch, regist
 from tests.supervisor.scripted_agent import script
 
 HOUR_MS = 3_600_000
+MODEL = {"id": "gpt-5", "match": {"equals": "gpt-5"}, "prices": {"input_mtok": 0, "output_mtok": 2000}}
+FEED = json.dumps(
+    [{"id": "a", "name": "A", "api_pattern": "-", "model_match": {"starts_with": "gpt"}, "models": [MODEL]}]
+)
 
 
 def apply(text, *options):
@@ -51,6 +56,12 @@ def test_replicas_with_empty_disks_obey_each_change_at_the_next_call(
     apply(team(upstream.url, "[prices.GPT-5]", "input = 0", "output = 1000"), "--prune")
     assert statuses() == [200, 200]
     until(lambda: [Decimal(call["cost_usd"]) for call in calls()[-2:]] == [Decimal("0.012")] * 2)
+    cli("prices", "remove", "gpt-5")
+    with monkeypatch.context() as patch:
+        patch.setattr("meter.transport.download.download", lambda *_: (200, {}, FEED.encode()))
+        cli("prices", "update")
+    assert statuses() == [200, 200]
+    until(lambda: [Decimal(call["cost_usd"]) for call in calls()[-2:]] == [Decimal("0.024")] * 2)
     apply(team(upstream.url, f'upstreams.second.base_url = "{upstream.url}"'))
     assert statuses(path="/u/second/chat/completions") == [200, 200]
     apply(team(upstream.url).replace("HELD", "ABSENT"))
@@ -125,6 +136,14 @@ def test_an_apply_that_fails_at_its_end_changes_nothing(monkeypatch):
         cli("apply", "-", input=text, code=1)
     assert (cli("export").stdout, trail(), list(state_folder().glob("agents/*"))) == ("", [], [])
     assert apply(text).stdout.endswith("600 changes made.\n")
+
+
+def test_price_data_that_an_earlier_release_downloaded_is_imported():
+    state_folder().mkdir(exist_ok=True)
+    (state_folder() / f"price-data-{VERSION}.json").write_text(FEED)
+    shown = cli_json("prices", "show", "gpt-5")
+    assert ("updated" in shown["source"], shown["rates"][1]["usd"]) == (True, "2000")
+    assert [each["action"] for each in trail()] == ["price.update"]
 
 
 def old_folder(folder, text):
