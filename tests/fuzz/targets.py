@@ -2,18 +2,12 @@
 
 import asyncio
 import json
-import random
 import re
 import struct
-import tempfile
-import time
-import unicodedata
 import zlib
-from collections.abc import Callable
 from contextlib import suppress
-from functools import cache, partial
+from functools import partial
 from pathlib import Path
-from typing import NamedTuple
 
 from ledger.errors import InvalidError
 from ledger.rules.money import MAX_NANOS
@@ -42,13 +36,10 @@ from supervisor.runs.fence import host_sniffing
 from supervisor.runs.fence.dns import DnsServer
 from supervisor.runs.fence.rules import Rules
 from tests.clouds import CONVERSE_EVENTS, frame
-from tests.fuzz import seeds
+from tests.fuzz import file_targets, gateway_targets, run_targets, seeds
+from tests.fuzz.harness import NOW_MS, Target, check_storable, cut, scratch
 from tests.meter.conversing import PATHS, conversation
 
-STRETCHED_BYTES = 100_000
-# Linear work on a stretched input takes a fraction of this, even when it is instrumented.
-SLOW_S = 5
-NOW_MS = 1_775_000_000_000
 ROUTES = [
     route_of("POST", f"/v1/{path}")
     for path in (
@@ -56,37 +47,6 @@ ROUTES = [
         *("models/gemini-2.5-flash:streamGenerateContent", "models/gemini-embedding-001:embedContent"),
     )
 ]
-
-
-class Target(NamedTuple):
-    check: Callable[[bytes], None]
-    seeds: list[bytes]
-    words: list[bytes]
-
-
-def attempt(target, data):
-    """Now and then a few bytes are also repeated many times over, to show work that grows too fast."""
-    target.check(data)
-    if data and zlib.crc32(data) % 1_024 == 0:
-        dice = random.Random(data)
-        start = dice.randrange(len(data))
-        piece = data[start : start + dice.choice((1, 1, 2, 3, 8, 30))]
-        began = time.process_time()
-        target.check(data[:start] + piece * (STRETCHED_BYTES // len(piece)) + data[start:])
-        assert time.process_time() - began < SLOW_S, f"slow when {piece!r} is repeated at {start}"
-
-
-def cut(data):
-    dice = random.Random(zlib.crc32(data))
-    ends = sorted({dice.randrange(len(data) + 1) for _ in range(dice.choice((1, 4, 24)))} | {len(data)})
-    return [data[start:end] for start, end in zip([0, *ends], ends, strict=False) if end > start]
-
-
-def check_storable(*texts):
-    for text in texts:
-        # A name may hold a no-break space or a joiner, but nothing that ends a line or steers a terminal.
-        assert not {"Cc", "Cs", "Zl", "Zp"} & set(map(unicodedata.category, text))
-        assert len(text) <= 200
 
 
 def check_reading(reading):
@@ -225,14 +185,9 @@ def check_acp(data):
     assert len(transcript.said.encode()) <= 3 * len(data)
 
 
-@cache
-def scratch():
-    return tempfile.TemporaryDirectory(prefix="tallygate-fuzz-")
-
-
 def check_settings_file(data):
     """A file that can be read can be edited, and keeps its other values."""
-    path = Path(scratch().name) / "settings.toml"
+    path = scratch() / "settings.toml"
     path.write_bytes(data)
     before = toml_files.read_values(path, settings.spelt)
     with suppress(InvalidError):
@@ -348,6 +303,9 @@ OPENINGS = [
 TEAMS = [
     b'[defaults]\n"models.allow" = ["a*"]\n[agents.ci]\n"budget.dollars.daily" = 2\nlabels.a = "b"\n',
     b'[[budgets]]\nlimit = "$2"\nlabel = "a=*"\nwindow = "daily"\nthresholds = [50]\nwebhook = "http://a/"\n',
+    b'[[budgets]]\nlimit = "5M"\nmodel = "m*"\noverdraft = "1k"\ncontact = "Ana"\ntz = "Asia/Tokyo"\n',
+    b'[prices."m.1"]\ninput = 1\noutput = "$2"\n[discounts.openai]\n"2026-01-01" = "10%"\n',
+    gateway_targets.OIDC,
 ]
 CONVERSATIONS = [
     b"\n".join(json.dumps(conversation(dialect, [("a", 1, "b")] * n)).encode() for n in (2, 3, 4))
@@ -367,4 +325,7 @@ TARGETS = {
     ),
     "acp": Target(check_acp, seeds.ACP, seeds.words_in(seeds.ACP, *seeds.JSON_WORDS)),
     "values": Target(check_values, seeds.VALUES, seeds.VALUE_WORDS),
+    **file_targets.TARGETS,
+    **gateway_targets.TARGETS,
+    **run_targets.TARGETS,
 }
