@@ -36,10 +36,10 @@ _ANSWERS: dict[str, object] = {
 
 
 def footer(thread: dict[str, Any], status: str) -> dict[str, object]:
-    model, folder = thread.get("model", {}), thread.get("workspace", {}).get("cwd", "")
+    model, folder = _part(thread, "model"), str(_part(thread, "workspace").get("cwd") or "")
     home = os.path.expanduser("~")
     items = {
-        "status-model": f"{model.get('display_name', '')} {model.get('reasoning_level', '')}".strip(),
+        "status-model": f"{model.get('display_name') or ''} {model.get('reasoning_level') or ''}".strip(),
         "status-path": f"~{folder.removeprefix(home)}" if f"{folder}/".startswith(f"{home}/") else folder,
         "status-thread": thread.get("name"),
     }
@@ -48,13 +48,20 @@ def footer(thread: dict[str, Any], status: str) -> dict[str, object]:
     return {"type": "col", "props": {"gap": 0}, "children": rows}
 
 
+def _part(value: Any, *path: str) -> dict[str, Any]:
+    """The object at that path. It is empty if Codex has sent null, or anything else, in its place."""
+    for key in path:
+        value = value.get(key) if isinstance(value, dict) else None
+    return value if isinstance(value, dict) else {}
+
+
 def _text(children: list[Any], **props: object) -> dict[str, object]:
     return {"type": "text", "props": props, "children": children}
 
 
 def _reply(request: dict[str, Any]) -> dict[str, object]:
     if request["method"] == "resources/read":
-        thread = request["params"].get("_meta", {}).get(_STATE, {}).get("thread", {})
+        thread = _part(request, "params", "_meta", _STATE, "thread")
         text = json.dumps(footer(thread, status_line()))
         return {"result": {"contents": [{"uri": _URI, "mimeType": "application/json", "text": text}]}}
     if request["method"] in _ANSWERS:
@@ -63,8 +70,12 @@ def _reply(request: dict[str, Any]) -> dict[str, object]:
 
 
 def main() -> None:
-    for request in map(json.loads, sys.stdin.buffer):
-        if "id" in request and "method" in request:
+    for line in sys.stdin.buffer:
+        try:
+            request = _part(json.loads(line))
+        except (ValueError, RecursionError):
+            continue
+        if "id" in request and isinstance(request.get("method"), str):
             print(json.dumps({"jsonrpc": "2.0", "id": request["id"], **_reply(request)}), flush=True)
 
 

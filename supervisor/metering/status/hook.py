@@ -47,6 +47,7 @@ def main() -> None:
             print(json.dumps({"systemMessage": status_line()}))
             return
         transcript = given.get("transcript_path") if event == "UserPromptSubmit" else None
+        transcript = transcript if isinstance(transcript, str) else None
         if transcript:
             _record(transcript)
         asked = {

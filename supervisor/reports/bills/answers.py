@@ -7,6 +7,7 @@ from decimal import Decimal
 from ledger.errors import TallygateError
 from ledger.rules.money import to_nanos
 from meter.wire.json_values import Document, name, part, parts
+from supervisor.reports.bills.cells import MAX_NUMBER
 from supervisor.reports.bills.lines import BillLine, Figures, model_in_line_item
 
 # What a reader raises if a value is not of its kind.
@@ -47,7 +48,7 @@ def anthropic_lines(item: Document, is_cost: bool) -> Iterator[BillLine]:
 
 
 def openrouter_lines(item: Document, is_cost: bool) -> Iterator[BillLine]:
-    dollars = _amount(item, "usage") + Decimal(item.get("byok_usage_inference") or 0)
+    dollars = _amount(item, "usage") + _number(item.get("byok_usage_inference") or 0)
     counts = _counts(item, ("requests", "prompt_tokens", "completion_tokens"))
     figures = Figures._make([*counts, 0, to_nanos(dollars), _SLACK_NANOS])
     day = date.fromisoformat(name(item.get("date"))[:10])
@@ -83,11 +84,20 @@ def _amount(document: Document, field: str) -> Decimal:
         )
     if (currency := name(document.get("currency")) or "usd").lower() != "usd":
         raise TallygateError(f"The bill is in {currency[:20]}, and the ledger is in US dollars.")
-    return Decimal(document[field])
+    return _number(document[field])
 
 
 def _counts(document: Document, fields: tuple[str, ...]) -> list[int]:
-    return [int(document.get(field) or 0) for field in fields]
+    counts = [_number(document.get(field) or 0) for field in fields]
+    if any(count < 0 or count != int(count) for count in counts):
+        raise ValueError("is not a count")
+    return list(map(int, counts))
+
+
+def _number(value: str | float | Decimal) -> Decimal:
+    if abs(number := Decimal(value)) > MAX_NUMBER:
+        raise ValueError("is too large")
+    return number
 
 
 def _line(day: date, model: str, figures: Figures, whose: Document, project: str) -> BillLine:

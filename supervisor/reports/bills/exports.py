@@ -124,7 +124,7 @@ class Export:
     def _check_span(self, began: datetime, ended: datetime) -> None:
         if ended - began > timedelta(days=1):
             raise self._error("this row covers more than one day. Export the figures by day")
-        if (ended - timedelta(seconds=1)).date() > began.date():
+        if ended > began and (ended - timedelta(seconds=1)).date() > began.date():
             self._doubt("the time runs past midnight in UTC, and all of it is put on the day that it began")
 
     def _figures_in(self, row: Row) -> Figures:

@@ -10,7 +10,7 @@ import hashlib
 import sqlite3
 from collections import defaultdict
 from collections.abc import Collection, Iterable, Iterator, Mapping
-from contextlib import closing
+from contextlib import closing, contextmanager
 from dataclasses import dataclass, field
 from datetime import date, timedelta
 from functools import reduce
@@ -84,7 +84,7 @@ def merged(
     overlap: Overlap | None,
 ) -> Bill:
     bill = Bill()
-    with closing(sqlite3.connect("")) as scratch:
+    with closing(sqlite3.connect("")) as scratch, _refusing_overflow():
         scratch.execute(f"CREATE TABLE lines (source, part, day, identity, project, model, {_FIGURES})")
         scratch.execute("CREATE TABLE shapes (source, day, provider, measure, shape)")
         narrowing = _Narrowing(keys, projects)
@@ -109,6 +109,16 @@ def merged(
         for measure, days in bill.figures.items():
             days.update(_counted(scratch, measure, overlap, bill))
     return bill
+
+
+@contextmanager
+def _refusing_overflow() -> Iterator[None]:
+    try:
+        yield
+    except (OverflowError, sqlite3.OperationalError) as error:
+        if isinstance(error, sqlite3.OperationalError) and "overflow" not in str(error):
+            raise
+        raise InvalidError("The bill has figures that are too large to be true. Check its columns.") from None
 
 
 def _rows(
