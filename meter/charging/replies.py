@@ -17,6 +17,8 @@ MAX_DOCUMENT_BYTES = 128 * 2**20
 MAX_REPLY_VALUES = 10_000_000
 # A stream's text is measured only if an estimate is needed, or this much of it has built up.
 BACKLOG_BYTES = 48 * 2**10
+# How a stream ended is looked for in this many of its last blocks of events.
+LAST_BLOCKS = 4
 
 # Gemini gives a tool's arguments as an object, so the rest of that line is taken for text.
 _TEXT = re.compile(
@@ -56,7 +58,12 @@ class ReplyReader:
         self._backlog: list[bytes] = []
         self._backlog_bytes = 0
         self._text_tokens = 0
-        self._last_blocks: deque[bytes] = deque(maxlen=4)
+        self._last_blocks: deque[bytes] = deque(maxlen=LAST_BLOCKS)
+
+    @property
+    def awaits_id(self) -> bool:
+        """Whether `on_background` has yet to be told."""
+        return self._on_background is not None
 
     def feed(self, chunk: bytes) -> bytes:
         """Take the next bytes of the reply. Gives those to pass on."""

@@ -72,9 +72,10 @@ def of_result(content: Any) -> tuple[int, int]:
 
 
 def _unmarked(value: Any) -> bytes:
+    """Marks are near the end, and a search from there is the quicker one in any case."""
     text = encoded(value)
     for mark in _CACHE_MARKS:
-        if b'"cache' not in text:
+        if text.rfind(b'"cache') < 0:
             break
         text = mark.sub(b"", text)
     return text

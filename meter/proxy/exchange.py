@@ -226,12 +226,13 @@ class Exchange:
     @property
     def is_ending(self) -> bool:
         """Whether the model has stopped, so that the call is about to settle."""
-        return bool(self.relay and self.relay.reader and self.relay.reader.has_finished())
+        reader = self.relay and self.relay.caught_up_reader()
+        return bool(reader and reader.has_finished())
 
     def client_left(self) -> None:
         self._left_at = time.monotonic()
-        reading = self.relay and self.relay.reader and self.relay.reader.reading
-        if not self._is_awaited and (not self.is_ending or (reading and reading.final)):
+        reader = self.relay and self.relay.caught_up_reader()
+        if not self._is_awaited and (not self.is_ending or (reader and reader.reading.final)):
             self.cut()
 
     @property

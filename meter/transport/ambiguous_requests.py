@@ -120,8 +120,10 @@ def _check_spelling(fields: Document, is_google: bool) -> None:
 def _has_conflicting_keys(body: bytes, document: Document) -> bool:
     """Of a repeated key we read the last value, and some servers read the first."""
     try:
+        if (again := orjson.dumps(document)) == body:
+            return False
         # A key that was dropped takes its colon with it. Only an escaped colon could make up for that.
-        if orjson.dumps(document).count(b":") == body.count(b":") and not re.search(rb"\\u003[aA]", body):
+        if again.count(b":") == body.count(b":") and not re.search(rb"\\u003[aA]", body):
             return False
     except orjson.JSONEncodeError:
         pass
