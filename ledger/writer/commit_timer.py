@@ -1,7 +1,7 @@
 """Decide when the writer starts its next commit.
 
 Much of a commit's cost is fixed: a sync to disk, or a turn at the lock of a distant database. So commands
-share a commit whenever that delays no call by much.
+share a commit: all that come while one is being made go into the next.
 """
 
 import asyncio
@@ -15,10 +15,6 @@ SETTLEMENT_DELAY_S = 0.003
 # for more than a third of the time.
 POLL_S = 0.02
 MAX_DELAY_S = 0.25
-# Under load, a commit is put off while the event loop is still making commands, for this long at most.
-GATHER_S = 0.02
-# A request that has arrived becomes a command within this many turns of the event loop.
-TURNS_TO_AN_ORDER = 4
 
 
 class CommitTimer:
@@ -40,14 +36,6 @@ class CommitTimer:
 
     async def until_due(self) -> None:
         await self._due.wait()
-
-    async def gather(self, queued: Callable[[], int]) -> None:
-        """Return once the event loop has no more commands on their way."""
-        deadline, quiet_turns = time.monotonic() + GATHER_S, 0
-        while quiet_turns < TURNS_TO_AN_ORDER and time.monotonic() < deadline:
-            before = queued()
-            await asyncio.sleep(0)
-            quiet_turns = quiet_turns + 1 if queued() == before else 0
 
     def begin_commit(self) -> None:
         """All that was queued has been taken."""

@@ -161,21 +161,18 @@ class Writer:
             self._thread.shutdown()
 
     async def _work(self) -> None:
-        queue, timer, is_under_load = self._queue, self._timer, False
+        queue, timer = self._queue, self._timer
         while True:
             if queue:
                 timer.commit_soon()
             elif self._waiting:
                 timer.poll()
             await timer.until_due()
-            if is_under_load:
-                await timer.gather(queue.__len__)
             fresh = [queue.popleft() for _ in range(min(len(queue), MAX_BATCH))]
             if not queue:
                 timer.begin_commit()
             commands = [*self._waiting, *(item for item in fresh if not isinstance(item, asyncio.Future))]
-            # A lone client's batch has one settlement and one hold.
-            self._waiting, is_under_load = [], len(fresh) > 2
+            self._waiting = []
             self._busy_since = time.monotonic()
             await self._commit(commands)
             self._busy_since = None

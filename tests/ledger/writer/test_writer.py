@@ -1,6 +1,7 @@
 """The writer on an event loop: parallel calls, cancellation, and orders that cannot be taken."""
 
 import asyncio
+import threading
 import random
 from threading import Event
 
@@ -115,29 +116,26 @@ async def test_closing_turns_waiters_away_and_charges_open_holds(rig, engine, op
     assert [(each.series.basis, each.usage.tokens) for each in rig.calls()] == [("hold", 60)]
 
 
-async def test_a_busy_writer_gathers_orders_but_not_for_ever(engine, open_writer, monkeypatch):
+async def test_calls_that_come_during_a_commit_share_the_next(engine, open_writer, monkeypatch):
     monkeypatch.setattr(writer_module, "RENEW_EVERY_S", 3_600)
     account, writer = engine.start(), open_writer()
-
-    async def one_a_turn():
-        calls = []
-        for _ in range(50):
-            calls.append(asyncio.create_task(writer.request_hold(ask(account, 1))))
-            await asyncio.sleep(0)
-        return await asyncio.gather(*calls)
-
     await writer.flush()
-    await asyncio.gather(*(writer.request_hold(ask(account, 1)) for _ in range(3)))
-    sizes, commit = [], Committer.commit
-    monkeypatch.setattr(Committer, "commit", lambda *given: sizes.append(len(given[1])) or commit(*given))
-    monkeypatch.setattr(commit_timer, "GATHER_S", 60)
-    await one_a_turn()
-    assert sizes[0] >= 50
+    sizes, commit, may_commit = [], Committer.commit, threading.Event()
 
-    sizes.clear()
-    monkeypatch.setattr(commit_timer, "GATHER_S", 0)
-    await one_a_turn()
-    assert sizes[0] < 50
+    def held_up(committer, commands):
+        sizes.append(len(commands))
+        may_commit.wait()
+        return commit(committer, commands)
+
+    monkeypatch.setattr(Committer, "commit", held_up)
+    calls = [asyncio.create_task(writer.request_hold(ask(account, 1)))]
+    await until(lambda: sizes)
+    for _ in range(50):
+        calls.append(asyncio.create_task(writer.request_hold(ask(account, 1))))
+        await asyncio.sleep(0)
+    may_commit.set()
+    await asyncio.gather(*calls)
+    assert sizes == [1, 50]
 
 
 async def test_a_full_queue_refuses_at_once(engine, open_writer, monkeypatch):
