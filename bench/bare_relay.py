@@ -33,15 +33,15 @@ async def with_session(application):
         yield
 
 
-application = web.Application(client_max_size=2**26)
-application.cleanup_ctx.append(with_session)
-application.router.add_post("/{path:.*}", relay)
-web.run_app(
-    application,
-    host="127.0.0.1",
-    port=PORT,
-    backlog=2048,
-    access_log=None,
-    print=None,
-    loop=uvloop.new_event_loop(),
-)
+def serve(middlewares=()):
+    application = web.Application(client_max_size=2**26, middlewares=middlewares)
+    application.cleanup_ctx.append(with_session)
+    application.router.add_post("/{path:.*}", relay)
+    loop = uvloop.new_event_loop()
+    web.run_app(
+        application, host="127.0.0.1", port=PORT, backlog=2048, access_log=None, print=None, loop=loop
+    )
+
+
+if __name__ == "__main__":
+    serve()

@@ -40,14 +40,15 @@ async def _measure(folder, count):
         return response
 
     talks = [loads.growing(seed, loads.UNAFFORDABLE_CAP, STEPS + 1).requests for seed in range(AGENTS)]
-    runs = {"Tallygate": [], "bare relay": []}
+    runs = {"Tallygate": [], "bare relay": [], "floor relay": []}
     async with serving(paced) as url:
         with (
             servers.tallygate_rewriting(folder / "ours", url) as ours,
             servers.bare_relay(folder / "bare", url) as bare,
+            servers.floor_relay(folder / "floor", url) as floor,
         ):
             for _ in range(count):
-                for own, server in zip(runs.values(), (ours, bare), strict=True):
+                for own, server in zip(runs.values(), (ours, bare, floor), strict=True):
                     own.append(await _cpu_a_call(server, talks))
             servers.check_ledger(ours, calls := count * AGENTS * (STEPS + 1), usage)
     if sum(rewritten) != calls:

@@ -117,6 +117,12 @@ def bare_relay(folder, upstream_url):
     )
 
 
+def floor_relay(folder, upstream_url):
+    port = free_port()
+    arguments = ["bench.floor_relay", upstream_url, str(port), str(folder / "ledger.db")]
+    return _process(folder, [*PROXY_CORE, sys.executable, "-m", *arguments], port)
+
+
 def litellm(folder, upstream_url):
     port = free_port()
     folder.mkdir(parents=True)

@@ -17,14 +17,15 @@ SLOW = {
 
 
 def measure(folder, options):
-    contenders = {"Tallygate": servers.tallygate, "bare relay": servers.bare_relay}
+    relays = {"bare relay": servers.bare_relay, "floor relay": servers.floor_relay}
+    contenders = {"Tallygate": servers.tallygate, **relays}
     if not options.no_peers:
         contenders |= {"nginx": servers.nginx, "Portkey": servers.portkey, "LiteLLM": servers.litellm}
     print(
         "| Load | Connections | Contender | Calls a second (range) | Median ms | Tallygate's ratio "
         "|\n|---|---|---|---|---|---|"
     )
-    rewriting = {"Tallygate": servers.tallygate_rewriting, "bare relay": servers.bare_relay}
+    rewriting = {"Tallygate": servers.tallygate_rewriting, **relays}
     chosen = [
         (loads.small(), contenders),
         (loads.growing(), contenders),

@@ -68,7 +68,7 @@ def set_own_limit(
     transaction.write(
         runs.update().where(runs.c.id == run).values(own_limits=json.dumps(state.own_limits | {unit: limit}))
     )
-    transaction.forget()
+    transaction.cache.forget()
 
 
 def set_suspended(transaction: Transaction, run: str, suspended: bool) -> None:

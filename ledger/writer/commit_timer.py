@@ -5,8 +5,6 @@ share a commit: all that come while one is being made go into the next.
 """
 
 import asyncio
-import time
-from collections.abc import Callable
 
 # Nobody waits for a settlement, and a client's next call often follows at once. So a settlement is put off
 # for this long, or for half as long as a commit takes if that is more.

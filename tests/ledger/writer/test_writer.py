@@ -1,15 +1,14 @@
 """The writer on an event loop: parallel calls, cancellation, and orders that cannot be taken."""
 
 import asyncio
-import threading
 import random
+import threading
 from threading import Event
 
 import pytest
 
 from ledger.errors import UnwritableError
 from ledger.rules.commands import Hold, Settle
-from ledger.writer import commit_timer
 from ledger.writer import writer as writer_module
 from ledger.writer.committer import Committer
 from tests.ledger.rig import DOLLAR, NANOS_PER_TOKEN, ask, charge, until
