@@ -16,7 +16,7 @@ from meter.policy.digests import MARKED_TURNS
 from meter.policy.loops import SLOW_STEP_S, Repeats, Round, is_wait
 from meter.wire.json_values import Document
 
-MAX_CONVERSATIONS = 2_000
+MAX_CONVERSATIONS = 10_000
 # The most conversations that share a first turn. They are told apart by their last turns.
 MAX_ALIKE = 8
 MAX_OPEN_TOOL_CALLS = 200
