@@ -1,5 +1,6 @@
 """The `tallygate` command, which `python -m supervisor` also runs."""
 
+import gc
 import sys
 
 
@@ -10,6 +11,8 @@ def main() -> None:
 
         if print_status(as_json="--json" in sys.argv):
             return
+    # The collector is turned on again once the subcommand has been imported.
+    gc.disable()
     from supervisor import cli
 
     cli.main()

@@ -4,13 +4,14 @@ import re
 from pathlib import Path
 
 from ledger.rules.money import MAX_NANOS
+from ledger.rules.plain_text import MAX_LABEL_CHARACTERS
 from ledger.rules.usage import MAX_CALL_TOKENS
 from ledger.writer.hold_requests import MAX_WAIT_MS
 from meter.charging.prompts import MAX_IMAGES
 from meter.charging.replies import MAX_DOCUMENT_BYTES
 from meter.metrics.ledger_metrics import MAX_AGENT_MODELS, MAX_SCOPES
 from meter.metrics.ledger_metrics import MAX_AGENTS as LEDGER_METRICS_MAX_AGENTS
-from meter.policy.labels import MAX_CALL_LABELS, MAX_LABEL_CHARACTERS, MAX_LABEL_SETS
+from meter.policy.labels import MAX_CALL_LABELS, MAX_LABEL_SETS
 from meter.proxy.exchange import MAX_SILENCE_S, MAX_UNREAD_S
 from meter.proxy.listener import IDLE_CLIENT_S
 from meter.proxy.server import MAX_OPEN_CALLS

@@ -2,6 +2,8 @@
 
 import re
 
+MAX_LABEL_CHARACTERS = 200
+NAME = re.compile(r"\w[\w.@+-]{0,63}")
 # Control characters, line ends, halves of a surrogate pair, and marks that turn the direction of text around.
 UNSAFE = re.compile("[\x00-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069\ud800-\udfff\ufffe\uffff]")
 

@@ -143,14 +143,8 @@ entries = Table(
     *_texts("details", nullable=True),
     Index("entries_by_time", "at_ms"),
     Index("entries_by_run", "run", "call"),
-    Index(
-        "entries_by_sequence",
-        "run",
-        "sequence",
-        unique=True,
-        sqlite_where=text("sequence IS NOT NULL"),
-        postgresql_where=text("sequence IS NOT NULL"),
-    ),
+    # The migration makes it partial on PostgreSQL too. To say so here would import that dialect every time.
+    Index("entries_by_sequence", "run", "sequence", unique=True, sqlite_where=text("sequence IS NOT NULL")),
     sqlite_with_rowid=False,
 )
 

@@ -142,3 +142,14 @@ def key_of_run(connection: Connection, run: str) -> Key | None:
 def one_key(connection: Connection, which: ColumnElement[bool]) -> Key | None:
     row = connection.execute(_keys().where(which)).first()
     return Key._make(row) if row else None
+
+
+def issued_to(holder: Key, keys: list[Key]) -> list[Key]:
+    """The issued keys that have the label `person` of somebody who signs in."""
+
+    def person(key: Key) -> object:
+        return json.loads(key.labels or "{}").get("person")
+
+    if not (holder.is_sign_on and person(holder)):
+        return []
+    return [key for key in keys if not key.is_sign_on and person(key) == person(holder)]

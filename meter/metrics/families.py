@@ -1,11 +1,13 @@
 """The one table of counters and gauges, and the bounds on their labels."""
 
 from collections.abc import Iterator
+from itertools import accumulate
 
-from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, Metric
+from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, HistogramMetricFamily, Metric
 
 from ledger.rules.money import NANOS_PER_DOLLAR
 from ledger.rules.plain_text import as_one_line
+from meter.proxy.instruments import Instruments
 
 PREFIX = "tallygate_"
 OTHER = "other"
@@ -86,6 +88,18 @@ class Samples:
             for values, value in self._values[name].items():
                 family.add_metric(values, value / NANOS_PER_DOLLAR if "_dollars" in name else value)
             yield family
+
+
+class Timings:
+    """An engine's histograms, as Prometheus takes them."""
+
+    def __init__(self, instruments: Instruments) -> None:
+        self._instruments = instruments
+
+    def collect(self) -> Iterator[Metric]:
+        for each in self._instruments:
+            buckets = list(zip([*map(str, each.bounds), "+Inf"], accumulate(each.counts), strict=True))
+            yield HistogramMetricFamily(PREFIX + each.name, each.meaning, buckets, each.total_s)
 
 
 class Bounded:

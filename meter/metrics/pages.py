@@ -13,7 +13,7 @@ from sqlalchemy.exc import SQLAlchemyError
 from ledger.errors import UnwritableError
 from ledger.store.database import Database, cause_of
 from ledger.writer.writer import Writer
-from meter.metrics.families import Bounded, Samples
+from meter.metrics.families import Bounded, Samples, Timings
 from meter.metrics.label_metrics import add_label_costs
 from meter.metrics.ledger_metrics import MAX_AGENTS, read_ledger
 from meter.proxy.instruments import Instruments
@@ -92,7 +92,7 @@ class Metrics:
         samples.add("ledger_queue_depth", (), self._writer.depth)
         samples.add("ledger_writable", (), self._writer.failure is None)
         samples.add("ledger_readable", (), readable)
-        return generate_latest(samples) + generate_latest(self._instruments)
+        return generate_latest(samples) + generate_latest(Timings(self._instruments))
 
 
 def _bears(request: web.BaseRequest, token: str) -> bool:

@@ -1,20 +1,17 @@
 """The labels that a single call carries in a header."""
 
 import json
-import re
 from collections.abc import Collection, Mapping
 from dataclasses import replace
 from urllib.parse import quote, unquote
 
 from ledger.rules.budgets import Account, labels_text
-from ledger.rules.plain_text import is_one_line
+from ledger.rules.plain_text import MAX_LABEL_CHARACTERS, NAME, is_one_line
 from ledger.rules.scopes import EACH_VALUE
 from meter.charging.proxy_replies import ProxyReply, ProxyReplyError
 
 MAX_CALL_LABELS = 8
 MAX_LABEL_SETS = 1_000
-MAX_LABEL_CHARACTERS = 200
-NAME = re.compile(r"\w[\w.@+-]{0,63}")
 
 
 def header_for(labels: Mapping[str, str]) -> str:

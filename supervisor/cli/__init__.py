@@ -1,5 +1,6 @@
 """The `tallygate` command. A subcommand's module is imported only when it runs, to keep start-up quick."""
 
+import atexit
 import gc
 import importlib
 import os
@@ -133,6 +134,8 @@ def cli(ctx: click.Context) -> None:
 
 
 def main(after_error: Callable[[], None] = lambda: None) -> None:
+    # Python would otherwise search for garbage as it exits, which is slow once prices have been loaded.
+    atexit.register(gc.freeze)
     _fill_closed_streams()
     console.note_filter = _fit_for_its_reader
     for stream in (sys.stdout, sys.stderr):

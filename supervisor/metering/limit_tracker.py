@@ -25,11 +25,9 @@ from meter.proxy.run_meter import RunMeter
 from supervisor.output.budgets import (
     crowding_text,
     cut_text,
-    gateway_ban_text,
-    gateway_rate_text,
-    gateway_text,
 )
 from supervisor.output.events import duration_text, event_text, loop_text
+from supervisor.output.gateway_refusals import gateway_ban_text, gateway_rate_text, gateway_text
 from supervisor.output.refusals import ended_on_cut_text, refusal_text, waiting_text
 
 # A busy run may wait again and again. It says so again only after this many calls that did not wait.

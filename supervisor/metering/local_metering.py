@@ -50,6 +50,8 @@ from supervisor.output.refusals import refusal_text, waiting_text
 
 SILENT_WAIT_S = 2.0
 CONTEXT_EVERY_S = 0.25
+# The engine cannot exit while prices load, so a program that ends at once is spared them.
+PRICES_AFTER_S = 0.05
 MAX_SESSIONS = 1_000
 
 
@@ -163,7 +165,12 @@ class LocalMetering:
         metering.proxy.runs[self.token] = self.meter
         self._usable.start()
         if terms.upstream or terms.account.budgets:
-            metering.prices.begin_loading()
+            asyncio.get_running_loop().call_later(PRICES_AFTER_S, self._load_prices)
+
+    def _load_prices(self) -> None:
+        """They load while the agent starts. A call that comes sooner has them loaded at once."""
+        if self._ending is None:
+            self.metering.prices.begin_loading()
 
     def accept(self, accepting: bool) -> None:
         self.meter.accepting = (

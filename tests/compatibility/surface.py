@@ -9,7 +9,7 @@ from pathlib import Path
 import click
 
 import supervisor
-from meter.metrics.families import FAMILIES, PREFIX
+from meter.metrics.families import FAMILIES, PREFIX, Timings
 from meter.proxy.instruments import Instruments
 from supervisor.cli import cli
 from supervisor.config.settings.settings import SETTINGS
@@ -92,7 +92,7 @@ def surface():
         *_json(),
         *(f"setting {key}" for key in SETTINGS),
         *(f"metric {PREFIX}{name} {{{labels}}}" for name, (labels, _) in FAMILIES.items()),
-        *(f"metric {family.name}" for family in Instruments().collect()),
+        *(f"metric {family.name}" for family in Timings(Instruments()).collect()),
         *(f"route {route.method} {route.resource.canonical}" for route in routes if route.method != "HEAD"),
     }
 

@@ -12,7 +12,7 @@ from subprocess import PIPE
 
 import aiohttp
 
-from meter.metrics.families import FAMILIES, PREFIX
+from meter.metrics.families import FAMILIES, PREFIX, Timings
 from meter.proxy.instruments import Instruments
 from supervisor.cli.try_out.stand_in.model import StandInModel
 from tests.prometheus import program, promtool
@@ -44,7 +44,9 @@ def test_every_alert_is_tested_for_firing_and_for_silence():
 
 
 def test_the_manual_the_rules_and_the_dashboard_name_real_metrics():
-    names = {PREFIX + name for name in FAMILIES} | {family.name for family in Instruments().collect()}
+    names = {PREFIX + name for name in FAMILIES} | {
+        family.name for family in Timings(Instruments()).collect()
+    }
     manual = (ROOT / "docs" / "monitoring.md").read_text()
     assert set(re.findall(r"(?m)^\| `(\w+)`", manual)) == names | ALERTS
     assert set(re.findall(rf"({PREFIX}\w+?)(?:_bucket)?\b", RULES + json.dumps(DASHBOARD))) <= names

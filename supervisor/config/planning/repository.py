@@ -6,8 +6,7 @@ import subprocess
 from contextlib import suppress
 from pathlib import Path
 
-from ledger.rules.plain_text import is_one_line
-from meter.policy.labels import MAX_LABEL_CHARACTERS
+from ledger.rules.plain_text import MAX_LABEL_CHARACTERS, is_one_line
 
 GIT_WAIT_S = 2
 _REMOTE = re.compile(

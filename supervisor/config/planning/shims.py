@@ -20,7 +20,8 @@ SCRIPT = ".shim"
 _MARK = "# A Tallygate shim: it starts the agent of this name under the meter."
 _OPENING = f"#!/bin/sh\n{_MARK}\n".encode()
 # If Tallygate cannot be loaded, this starts the script again, to have it say so.
-_LOADER = """import os, sys
+_LOADER = """import gc, os, sys
+gc.disable()
 shim = sys.argv[1]
 try:
     from supervisor.cli.run.shim import main

@@ -1,6 +1,5 @@
 """Issue, suspend and revoke keys for clients that Tallygate does not start."""
 
-import json
 from collections.abc import Mapping
 
 from sqlalchemy import Connection
@@ -10,7 +9,7 @@ from ledger.rules.budgets import Account, Unit, labels_text
 from ledger.rules.key_format import KEY_PREFIX
 from ledger.store.stored_budgets import account_of, standings
 from ledger.transactions.key_rotation import retired_key, rotate_key
-from ledger.transactions.keys import Key, create_key, find_key, read_keys, revoke_key
+from ledger.transactions.keys import Key, create_key, find_key, issued_to, read_keys, revoke_key
 from ledger.transactions.runs import new_run_id, set_own_limit, set_suspended
 from ledger.transactions.transaction import Transaction, locked
 from supervisor.config.presets import providers
@@ -117,17 +116,6 @@ def suspend(home: Home, wanted: str, suspended: bool) -> Key:
         for each in (key, *theirs):
             set_suspended(transaction, each.run, suspended)
     return key
-
-
-def issued_to(holder: Key, keys: list[Key]) -> list[Key]:
-    """The issued keys that have the label `person` of somebody who signs in."""
-
-    def person(key: Key) -> object:
-        return json.loads(key.labels or "{}").get("person")
-
-    if not (holder.is_sign_on and person(holder)):
-        return []
-    return [key for key in keys if not key.is_sign_on and person(key) == person(holder)]
 
 
 def _unexpired_key(transaction: Transaction, wanted: str) -> Key:

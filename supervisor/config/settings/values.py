@@ -14,8 +14,7 @@ from urllib.parse import urlsplit
 from ledger.errors import InvalidError
 from ledger.rules.budgets import Unit
 from ledger.rules.money import MAX_NANOS, NANOS_PER_DOLLAR, to_nanos
-from ledger.rules.plain_text import is_one_line
-from meter.policy.labels import MAX_LABEL_CHARACTERS, NAME
+from ledger.rules.plain_text import MAX_LABEL_CHARACTERS, NAME, is_one_line
 
 MAX_TOKENS = 10**15
 MAX_RATE_DOLLARS = 100_000

@@ -11,7 +11,7 @@ from ledger.errors import InvalidError, PolicyError
 from ledger.rules.key_format import KEY_PREFIX
 from ledger.rules.scopes import EACH_VALUE
 from ledger.rules.windows import timestamp_text
-from ledger.transactions.keys import Key, read_keys
+from ledger.transactions.keys import Key, issued_to, read_keys
 from supervisor.config.planning.key_clients import client_notes, client_variables
 from supervisor.config.registry import issued_keys, registry
 from supervisor.config.settings import settings, values
@@ -192,7 +192,7 @@ def suspend_key(home: Home, caller: Caller, request: NamedKey) -> KeyChanged:
     key = issued_keys.suspend(home, _wanted(home, caller, request), True)
     text = f"Suspended key {_whose(key)}. To undo that, run: tallygate key resume {key.run}"
     with home.database(only_reads=True) as database, database.read() as connection:
-        theirs = issued_keys.issued_to(key, issued_keys.live_keys(connection, database.now_ms(connection)))
+        theirs = issued_to(key, issued_keys.live_keys(connection, database.now_ms(connection)))
     if theirs:
         text += (
             f"\nTheir issued keys are suspended too: {', '.join(each.name or each.run for each in theirs)}"

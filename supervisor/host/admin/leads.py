@@ -19,10 +19,9 @@ from ledger.store import schema
 from ledger.store.stored_budgets import read_budgets, standing
 from ledger.store.stored_configuration import read_entry
 from ledger.transactions import audit
-from ledger.transactions.keys import Key, read_keys
+from ledger.transactions.keys import Key, issued_to, read_keys
 from ledger.transactions.transaction import Transaction
 from supervisor.config.registry import registry
-from supervisor.config.registry.issued_keys import issued_to
 from supervisor.config.state.home import Home
 from supervisor.host.sign_on.roles import PERSON, Caller, Label
 from supervisor.output.budgets import budget_text, scope_text

@@ -6,10 +6,9 @@ from pathlib import Path
 from ledger.rules.budgets import labels_text
 from ledger.rules.details import Details
 from ledger.rules.imports import IMPORTED, UNLISTED, key_of, run_of
-from ledger.rules.plain_text import as_one_line
+from ledger.rules.plain_text import MAX_LABEL_CHARACTERS, as_one_line
 from ledger.rules.usage import Series, Sums
 from ledger.transactions.imports import ImportedCall
-from meter.policy.labels import MAX_LABEL_CHARACTERS
 from meter.pricing.costs import Cost
 from supervisor.config.planning.repository import git_labels, without_credential
 from supervisor.reports.transcripts.matching import Match

@@ -6,7 +6,7 @@ from ledger.rules.commands import RateLimit
 from ledger.rules.scopes import Scope
 from ledger.transactions import rate_limits
 from meter.policy.rules import Policy
-from supervisor.output.budgets import gateway_rate_text
+from supervisor.output.gateway_refusals import gateway_rate_text
 from tests.ledger.rig import until
 from tests.meter.rig import whole
 from tests.meter.samples import CHAT, ask, chat_reply
