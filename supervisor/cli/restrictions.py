@@ -32,9 +32,9 @@ _ALLOWED_IF: dict[str, Callable[[_Options], bool]] = {
 
 
 def is_inside_a_run() -> bool:
-    from supervisor.config.planning import parents
+    from supervisor.config.planning import markers
 
-    return bool(parents.marker())
+    return bool(markers.marker())
 
 
 def restricted(command: click.Command, path: str) -> None:

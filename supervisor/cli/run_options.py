@@ -15,7 +15,7 @@ from ledger.errors import InvalidError
 from ledger.rules.budgets import Unit
 from ledger.rules.money import decimal_text
 from supervisor.cli.inputs import current_folder, parse_option
-from supervisor.config.planning import parents
+from supervisor.config.planning import markers
 from supervisor.config.planning.launch import Launch
 from supervisor.config.settings import settings, values
 from supervisor.output.console import note
@@ -75,7 +75,7 @@ def launch_options(function: Callable[..., int]) -> Callable[..., int]:
             given[f"budget.{unit}.per_run"] = decimal_text(limit) if unit == "dollars" else str(limit)
         return function(
             Launch(
-                command, name, settings.checked(given), {**os.environ, **parents.marker()}, current_folder()
+                command, name, settings.checked(given), {**os.environ, **markers.marker()}, current_folder()
             ),
             **others,
         )

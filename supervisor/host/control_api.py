@@ -18,7 +18,7 @@ from sqlalchemy.exc import DBAPIError
 from ledger.errors import InvalidError, NotFoundError, PolicyError, TallygateError, WrongStateError
 from ledger.store.database import cause_of
 from meter.wire.json_values import MAX_VALUES, has_too_many_values
-from supervisor.config.planning import parents
+from supervisor.config.planning import markers
 from supervisor.config.planning.launch import Launch
 from supervisor.config.registry import registry
 from supervisor.config.registry.status import status_of
@@ -264,7 +264,7 @@ def _answer(document: dict[str, Any], status: int = 200) -> web.Response:
 def _environment(request: web.Request, body: dict[str, Any]) -> dict[str, str]:
     """What a caller inside a run has the host start is nested in that run, whatever variables it sends."""
     given = _field(body, "environment", dict)
-    return (parents.outside(os.environ) if given is None else given) | parents.marker(_caller(request))
+    return (markers.outside(os.environ) if given is None else given) | markers.marker(_caller(request))
 
 
 def _caller(request: web.Request) -> int:

@@ -18,7 +18,7 @@ from ledger.rules.scopes import Scope
 from meter.transport.download import DownloadError, download
 from meter.transport.upstream import TOKEN_PREFIX
 from supervisor.config.login.credentials import credential_for_runs, gateway_url
-from supervisor.config.planning import parents
+from supervisor.config.planning import markers, parents
 from supervisor.config.settings import values
 from supervisor.config.state.home import Home
 from supervisor.metering.gateway_budgets import Answer
@@ -79,7 +79,7 @@ def standings_at_gateway() -> list[Standing]:
 
 def _caller(url: str | None, environment: Mapping[str, str]) -> tuple[str, str]:
     """Only a key of Tallygate's own is ever sent."""
-    if url is None and (parent := parents.parent_in(parents.marker())):
+    if url is None and (parent := parents.parent_in(markers.marker())):
         return parent.url, parent.token
     for name in sorted(environment, key=lambda name: (name != "TALLYGATE_KEY", name)):
         if re.fullmatch(f"({KEY_PREFIX}|{TOKEN_PREFIX})\\w+", key := environment[name].strip(), re.ASCII):

@@ -9,7 +9,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from ledger.errors import InvalidError, WrongStateError
-from supervisor.config.planning import loosening, parents
+from supervisor.config.planning import loosening, markers
 from supervisor.config.planning.launch import Launch
 from supervisor.config.planning.plan import Plan
 from supervisor.config.registry import config, lifecycle, orphans, registry
@@ -46,7 +46,7 @@ class Engine:
     def __init__(self, runtime: Runtime, keeps_jobs: bool) -> None:
         self._runtime, self._keeps_jobs = runtime, keeps_jobs
         # Every run of an engine that keeps no ledger is a child of the run that the engine is inside.
-        self._parent = {} if runtime.metering else parents.marker()
+        self._parent = {} if runtime.metering else markers.marker()
         self._agents: dict[str, Agent] = {}
         self._task_runs: dict[TaskRun, asyncio.Task[Result]] = {}
         self._closed = False

@@ -14,7 +14,8 @@ from ledger.transactions.runs import new_run_id
 from meter.proxy.events import CallSeen, EventStream, Halt, Note, RunEvent, Throttled
 from meter.transport.upstream import TOKEN_PREFIX
 from meter.wire.usage_lines import CountedMarker, UsageLine, UsageLineParser
-from supervisor.config.planning.parents import Parent, leave_marker
+from supervisor.config.planning.markers import leave_marker
+from supervisor.config.planning.parents import Parent
 from supervisor.config.planning.plan import Plan
 from supervisor.config.presets import PATCH_MARK
 from supervisor.config.state.scratch import Scratch

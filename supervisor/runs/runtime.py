@@ -6,7 +6,7 @@ from collections.abc import AsyncIterator, Callable
 from contextlib import AsyncExitStack, asynccontextmanager
 from typing import Self
 
-from supervisor.config.planning import parents
+from supervisor.config.planning import markers
 from supervisor.config.state.home import Home
 from supervisor.metering.service import MeteringService
 from supervisor.process import processes
@@ -32,7 +32,7 @@ class Runtime:
         """With `may_nest`, it opens no ledger inside a run. `prepare` is called before any is written."""
         runtime = cls(home)
         async with AsyncExitStack() as stack:
-            if not (may_nest and parents.marker()):
+            if not (may_nest and markers.marker()):
                 runtime.metering = await stack.enter_async_context(
                     MeteringService.open(home, runtime.hurried)
                 )

@@ -77,12 +77,12 @@ def remove(name: str, purge: bool) -> None:
 )
 def start(name: str, new_session: bool) -> None:
     """Start an agent, and wait for its handshake."""
-    from supervisor.config.planning import parents
+    from supervisor.config.planning import markers
     from supervisor.config.planning.launch import Launch
     from supervisor.config.planning.plan import Plan
 
     home = Home.open()
-    agent, environment = registry.get(home, name), {**os.environ, **parents.marker()}
+    agent, environment = registry.get(home, name), {**os.environ, **markers.marker()}
     # Check the settings here, so that no host is started for nothing.
     Plan(home, Launch((), name, {}, environment, current_folder()))
     status = Client(home).call(

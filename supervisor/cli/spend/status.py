@@ -9,7 +9,7 @@ from ledger.rules.budgets import Standing
 from ledger.rules.key_format import KEY_PREFIX
 from supervisor.cli.inputs import json_option
 from supervisor.config.login import may_be_signed_in
-from supervisor.config.planning import parents
+from supervisor.config.planning import markers
 from supervisor.config.settings.zones import usual_zone
 from supervisor.config.state.home import Home
 from supervisor.metering.status import client
@@ -40,7 +40,7 @@ def command(as_json: bool) -> None:
 
     Inside a run, the figures are that run's. Anywhere else, they are today's.
     """
-    if marker := parents.marker().get(PARENT_MARKER):
+    if marker := markers.marker().get(PARENT_MARKER):
         try:
             answer = client.ask(client.STATUS_PATH, marker=marker)
         except client.NoAnswerError:

@@ -11,7 +11,7 @@ from ledger.errors import TallygateError
 from supervisor.cli.run_options import run_loop
 from supervisor.cli.try_out.stand_in import agent
 from supervisor.cli.try_out.stand_in.model import StandInModel
-from supervisor.config.planning import parents
+from supervisor.config.planning import markers
 from supervisor.config.state.home import Home
 from supervisor.output.console import note, say
 from supervisor.reports.reconciliation import show_reconciliation
@@ -73,7 +73,7 @@ async def _spend(home: Home) -> tuple[Result, int, int]:
             # No project file of the current folder applies there.
             cwd=home.root,
             settings={"metering.upstream_base_url": model.url, "budget.dollars.per_run": BUDGET},
-            environment=parents.outside(os.environ),
+            environment=markers.outside(os.environ),
             on_note=say,
         )
     return result, len(model.calls), sum(call.usage.tokens for call in model.calls)

@@ -13,7 +13,7 @@ from supervisor.cli.inputs import current_folder, parse_option
 from supervisor.cli.run_options import run_loop, settings_from
 from supervisor.cli.try_out.checks.agent import AgentCheck, Check, examine
 from supervisor.cli.try_out.checks.machine import examine_machine, installed_agents
-from supervisor.config.planning import parents
+from supervisor.config.planning import markers
 from supervisor.config.planning.launch import Launch
 from supervisor.config.registry import registry
 from supervisor.config.settings import settings, values
@@ -68,7 +68,7 @@ def command(
         raise NotFoundError(f"There is no agent {names[0]}. {USAGE}")
     given = settings_from(pairs) | ({} if upstream is None else {"metering.upstream_base_url": upstream})
     launch = Launch(
-        words, next(iter(names), None), settings.checked(given), parents.outside(os.environ), current_folder()
+        words, next(iter(names), None), settings.checked(given), markers.outside(os.environ), current_folder()
     )
     timeout_s = parse_option("--timeout", values.duration_s, timeout)
 

@@ -14,7 +14,7 @@ from ledger.errors import InvalidError, TallygateError
 from supervisor.config.login import KEY_VARIABLE, is_saved
 from supervisor.config.login.credentials import GITHUB_TOKEN, credential_for, gateway_url
 from supervisor.config.login.requests import opened, start_of
-from supervisor.config.planning import loosening, parents
+from supervisor.config.planning import loosening, markers
 from supervisor.config.state.home import Home
 from supervisor.host.admin.failures import Failure, error_for
 from supervisor.host.admin.operations import NOTES_HEADER, Operation, Printout, Request
@@ -67,7 +67,7 @@ def read(url: str, printout: Printout[Any], request: Request, write: Callable[[s
 async def _asking(
     url: str, route: Operation[Any, Any] | Printout[Any], request: Request
 ) -> AsyncIterator[aiohttp.ClientResponse]:
-    if route.method != "GET" and parents.marker():
+    if route.method != "GET" and markers.marker():
         raise loosening.refusal("A change at a gateway")
     url = gateway_url(url)
     if (credential := credential_for(Home.open(), url, os.environ)) is None:
