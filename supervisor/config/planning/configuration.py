@@ -66,8 +66,9 @@ class Configuration:
         caller = Path(launch.cwd)
         usual = self.registered.home if self.registered and not launch.command else caller
         self.cwd: Path = caller / (self.settings["acp.cwd"] or usual)
+        self.working_folder = self.preset.working_folder(self.command, self.cwd) if self.preset else self.cwd
         if not is_key and not launch.is_against_stand_in:
-            self._take_projects([usual, self.cwd], saved)
+            self._take_projects([usual, self.cwd, self.working_folder], saved)
         variables = {**launch.environment, "PWD": launch.cwd}
         finder = UpstreamFinder(self.settings, self.preset, variables, home.secrets, self.notes, parent)
         # Whoever has set up shims or a default budget expects a plain `claude` to work on a subscription.

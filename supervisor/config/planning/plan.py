@@ -67,7 +67,7 @@ class Plan(Configuration):
         finder = UpstreamFinder(self.settings, self.preset, launch.environment, None, self.notes, self.parent)
         self.destinations += finder.exported(self._for_agent) if self._for_agent or not self.preset else ()
         self._check_placeholders()
-        self.usual_labels |= git_labels(self.cwd.resolve())
+        self.usual_labels |= git_labels(Path(os.path.realpath(self.working_folder)))
         if self.settings.group("cost") and any(each.is_inherited for each in self.destinations):
             self.notes.append("The cost.* settings of a nested run do not apply to its parent's upstreams.")
         if self.settings.group("fence") and not self.is_fenced:

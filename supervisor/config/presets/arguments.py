@@ -41,10 +41,13 @@ def typed_model(given: Sequence[str], facts: Facts) -> str | None:
     """The model that the user gave with the agent's own `--model` or `-c model=`."""
     aliases = facts.aliases
     flags = ["--model", *aliases["--model"]] if "--model" in aliases else []
-    typed = [value for _, value in _values(given, flags)]
-    if typed:
-        return typed[-1]
+    if (typed := last_value(given, flags)) is not None:
+        return typed
     return typed_overrides(given).get("model") if facts.always and facts.always.overrides else None
+
+
+def last_value(given: Sequence[str], flags: Collection[str]) -> str | None:
+    return next((value for _, value in reversed(list(_values(given, flags)))), None)
 
 
 def taken_out(given: Sequence[str], flag: str) -> tuple[list[str], str | None]:

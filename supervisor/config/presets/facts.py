@@ -141,11 +141,15 @@ class Facts(_Table, frozen=True):
     acp_mode: str | None = None
     # Subcommands that call no model.
     idle_words: list[str] = []
+    # The commands of two words below those that do call one, each with a layer that applies last.
+    working: dict[str, Layer] = {}
     # Flags and subcommands that hand the work to a background service, another program or a cloud.
     elsewhere_words: list[str] = []
     # The arguments that make the plain program answer one prompt and exit, and other words for the first.
     one_prompt: list[str] = []
     one_prompt_aliases: list[str] = []
+    # The flags that name a folder for it to work in, in the place of the current one.
+    folder_flags: list[str] = []
     # Other spellings of its flags.
     aliases: dict[str, list[str]] = {}
 

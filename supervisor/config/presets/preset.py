@@ -76,7 +76,13 @@ class Preset:
     def is_idle(self, command: Sequence[str]) -> bool:
         """Whether the command only shows help, or does housekeeping, and so calls no model."""
         options = command[launchers.options_of(command)]
-        return self._has_idle_word(command) or not _HELP_FLAGS.isdisjoint(options)
+        works = _two_words(command) in (*self.facts.working, *self.facts.elsewhere_words)
+        return (self._has_idle_word(command) and not works) or not _HELP_FLAGS.isdisjoint(options)
+
+    def working_folder(self, command: Sequence[str], start: Path) -> Path:
+        """Where the agent works if it is started in `start`."""
+        typed = arguments.last_value(command, self.facts.folder_flags) if self.knows(command) else None
+        return start / (typed or "")
 
     def answers_one_prompt(self, command: Sequence[str]) -> bool:
         """Whether the command answers a prompt and exits. A slash command may need no model."""
@@ -91,7 +97,7 @@ class Preset:
     def word_for_elsewhere(self, command: Sequence[str]) -> str | None:
         """The flag or subcommand, if there is one, that has the work done outside the command's processes."""
         words = {*arguments.typed_flags(command), *command[launchers.options_of(command)][:1]}
-        found = words.intersection(self.facts.elsewhere_words)
+        found = {*words, _two_words(command)}.intersection(self.facts.elsewhere_words)
         if not self.knows(command):
             return None
         return min(found) if found else codex.word_for_elsewhere(command) if self._is_codex else None
@@ -228,6 +234,7 @@ class Preset:
             (login, self.facts.login),
             (login and not over_acp, self.facts.login_outside_acp),
             (routed and not self.word_for_elsewhere(situation.command), self.facts.staying),
+            (routed, self.facts.working.get(_two_words(situation.command))),
         ]
         if routed and not (self.is_idle(situation.command) or self.word_for_elsewhere(situation.command)):
             is_plain = not over_acp and self.knows(situation.command)
@@ -261,6 +268,12 @@ class Preset:
             return self.route
         wanted = provider.id if provider else self.facts.unknown_host
         return wanted if wanted in self.facts.routes else OTHER
+
+
+def _two_words(command: Sequence[str]) -> str:
+    """A subcommand and the one below it, such as `plugin eval`. It is empty if there are not two."""
+    words = [word for word in command[launchers.options_of(command)] if not word.startswith("-")]
+    return " ".join(words[:2]) if words[1:] else ""
 
 
 @cache

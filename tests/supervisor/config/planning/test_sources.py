@@ -177,3 +177,14 @@ def test_a_default_can_choose_the_login_over_an_exported_key(project, tmp_path):
     cli("config", "set", "provider.own_login", "true")
     assert plan(command="claude", PATH=str(tmp_path), ANTHROPIC_API_KEY="made-up").own_login
     assert plan(ANTHROPIC_API_KEY="made-up").upstream.key == "made-up"
+
+
+@pytest.mark.parametrize("words", ["-C clone", "exec --cd=clone/src hello", "-Cclone"])
+def test_the_folder_that_codex_is_told_to_work_in_gives_the_limit_and_the_labels(project, tmp_path, words):
+    project.write_text(f'"{PER_RUN}" = "$3"\n')
+    subprocess.run(["git", "init", "--quiet", "--initial-branch=topic", project.parent], check=True)
+    (codex := tmp_path / "codex").touch(0o700)
+    launch = Launch([str(codex), *words.split()], None, {}, {}, str(tmp_path))
+    found = Plan(Home.open(), launch, "program")
+    assert (found.settings[PER_RUN], found.usual_labels["branch"]) == (3 * DOLLAR, "topic")
+    assert found.cwd == tmp_path

@@ -223,6 +223,9 @@ def test_arguments_go_before_the_programs_own_double_dash(apply):
             for each in ("claude --help", "npx -y @openai/codex exec -h", "codex login", "claude -v")
         ),
         *((each, False) for each in ("claude", "claude -p mcp", "codex exec login", "codex exec -- --help")),
+        *((each, True) for each in ("claude plugin list", "claude plugin eval -h", "claude mcp add serve x")),
+        *((f"claude {each}", False) for each in ("plugin eval .", "auto-mode critique", "mcp --debug serve")),
+        ("codex debug app-server send-message-v2 hello", False),
     ],
 )
 def test_help_and_housekeeping_are_told_from_work(command, idle):
