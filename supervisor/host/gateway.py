@@ -135,6 +135,7 @@ class Gateway:
             self._metering.streams[key.run] = events
             terms = self._live_terms(key, configuration, events)
             self._meters[place] = LocalMetering(self._metering, "", terms, events, "warn").meter
+            self._meters[place].labelled.is_key = True
         return self._meters[place]
 
     def _live_terms(self, key: Key, made_from: Configuration, events: EventStream) -> Callable[[], Terms]:
