@@ -10,7 +10,7 @@ from sqlalchemy import ColumnElement, Connection, Row, exists, false, func, sele
 from ledger.errors import NotFoundError
 from ledger.queries.run_states import run_states
 from ledger.queries.selection import Selection
-from ledger.rules.budgets import Account, Unit
+from ledger.rules.budgets import Account, OwnLimits, Unit
 from ledger.rules.commands import ContextFill
 from ledger.rules.reconciliation import Verdict, verdict
 from ledger.rules.totals import Totals
@@ -34,7 +34,7 @@ class RunReport:
     bad_lines: int
     conflicting_lines: int
     parent: str | None = None
-    own_limits: dict[Unit, int] = field(default_factory=dict)
+    own_limits: OwnLimits = field(default_factory=dict)
     is_key: bool = False
     # Some usage was seen, or it is known that there was none.
     is_metered: bool = False

@@ -11,6 +11,9 @@ from ledger.rules.scopes import Scope, Unlabelled, agent_scope, labels_among, ru
 from ledger.rules.windows import Window
 
 Unit = Literal["tokens", "dollars"]
+# The limits that a live run was given. With `billed`, that one is for its billed money, and `dollars` is for
+# all that its calls are worth, whoever pays.
+OwnLimits = dict[Unit | Literal["billed"], int]
 # From the mildest to the hardest.
 Action = Literal["warn", "wait", "block", "pause", "stop"]
 UNITS: tuple[Unit, ...] = get_args(Unit)
@@ -88,6 +91,8 @@ class Account:
     parent: "Account | None" = None
     # What the provider takes off its list prices for a call, such as `15%`.
     discount: str = ""
+    # The balances for lacking a label that a call stays in, though it has added that label itself.
+    lacking: tuple[Scope, ...] = ()
 
     @cached_property
     def lineage(self) -> tuple["Account", ...]:
@@ -96,13 +101,14 @@ class Account:
 
     @cached_property
     def inherited(self) -> str:
-        """The shared scopes that cover this account only because they cover an ancestor, as JSON."""
+        """The shared scopes that cover this account, but not by its own agent and labels, as JSON."""
         theirs = {scope for each in self.lineage for scope in shared_scopes(each.agent, each.labels)}
         labels = labels_among(theirs)
         for each in self.lineage[1:]:
             # A label of its own does not take a run out of the balance that its parent has for lacking it.
             lacking = labels - labels_among(each.scopes)
             theirs |= {Unlabelled(label, "agent", each.agent).scope for label in lacking}
+        theirs.update(self.lacking)
         theirs -= set(shared_scopes(self.agent, self.labels))
         return json.dumps(sorted(theirs)) if theirs else ""
 
@@ -121,7 +127,7 @@ class Account:
 def budgets_over(
     account: Account,
     stored: Sequence[Budget],
-    own_limits: Mapping[str, Mapping[Unit, int]],
+    own_limits: Mapping[str, OwnLimits],
     is_key: bool = False,
 ) -> list[tuple[Budget, Scope]]:
     """Every budget that binds an account, with the scope of its balance.
@@ -135,8 +141,15 @@ def budgets_over(
             *_for_lacking_labels(member, stored, is_key),
             *member.budgets,
         ]
-        for unit, limit in own_limits.get(member.run, {}).items():
-            over = _with_own_limit(over, Budget(agent_scope(member.agent), unit, "per_run", limit))
+        limits = own_limits.get(member.run, {})
+        for name, limit in limits.items():
+            own = Budget(agent_scope(member.agent), "dollars" if name == "billed" else name, "per_run", limit)
+            if "billed" in limits and own.unit == "dollars":
+                others = [each for each in over if each.counts_plan == (name == "billed")]
+                alike = [each for each in over if each not in others]
+                over = [*others, *_with_own_limit(alike, own)] if _replaced(alike, own) else over
+            else:
+                over = _with_own_limit(over, own)
         for budget in over:
             found[budget, balance_scope(budget, member.run)] = None
     return list(found)
@@ -164,15 +177,20 @@ def covering(scopes: Sequence[Scope], stored: Sequence[Budget]) -> Iterator[Budg
 def _for_lacking_labels(account: Account, stored: Sequence[Budget], is_key: bool) -> Iterator[Budget]:
     whose = ("key", account.run) if is_key else ("agent", account.agent)
     for budget in stored:
-        if budget.scope.is_for_each_value and budget.scope.label not in labels_among(account.scopes):
+        if budget.scope.is_for_each_value:
             scope = Unlabelled(budget.scope.label, *whose).scope
-            yield replace(budget, scope=scope.for_model(budget.scope.model))
+            if scope in account.lacking or budget.scope.label not in labels_among(account.scopes):
+                yield replace(budget, scope=scope.for_model(budget.scope.model))
+
+
+def _replaced(budgets: list[Budget], own: Budget) -> list[Budget]:
+    return [
+        each for each in budgets if (each.unit, each.window, each.scope.model) == (own.unit, own.window, "")
+    ]
 
 
 def _with_own_limit(budgets: list[Budget], own: Budget) -> list[Budget]:
-    replaced = [
-        each for each in budgets if (each.unit, each.window, each.scope.model) == (own.unit, own.window, "")
-    ]
+    replaced = _replaced(budgets, own)
     hardest = max(replaced, key=lambda each: ACTIONS.index(each.action), default=own)
     kept = [each for each in budgets if each not in replaced]
     overdraft = min((each.overdraft for each in replaced), default=0)

@@ -15,8 +15,8 @@ from ledger.rules.budgets import (
     Budget,
     Burst,
     Claim,
+    OwnLimits,
     Standing,
-    Unit,
     balance_scope,
     budgets_over,
     covering,
@@ -135,7 +135,7 @@ def standings(connection: Connection, account: Account, at_ms: int) -> list[Stan
     ]
 
 
-def limits_from(text: str | None) -> dict[Unit, int]:
+def limits_from(text: str | None) -> OwnLimits:
     return dict(json.loads(text)) if text else {}
 
 

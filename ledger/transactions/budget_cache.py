@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from typing import NamedTuple
 
 from ledger.rules.admission import Limit
-from ledger.rules.budgets import ACTIONS, Account, Balance, Budget, Unit, budgets_over
+from ledger.rules.budgets import ACTIONS, Account, Balance, Budget, OwnLimits, budgets_over
 from ledger.rules.model_names import covers
 from ledger.rules.scopes import Scope
 from ledger.rules.windows import FOREVER, Span, span_of
@@ -43,7 +43,7 @@ class RunState:
     ended: bool
     metered: bool
     reported: bool
-    own_limits: dict[Unit, int]
+    own_limits: OwnLimits
     suspended: bool
     expires_ms: int | None
     is_key: bool

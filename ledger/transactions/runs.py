@@ -7,7 +7,7 @@ import time
 from ledger.errors import WrongStateError
 from ledger.rules.budgets import Account, Unit
 from ledger.rules.money import decimal_text
-from ledger.rules.scopes import run_scope
+from ledger.rules.scopes import run_scope, run_scopes
 from ledger.store import schema
 from ledger.store.sql_statements import Statement, inserts
 from ledger.store.stored_budgets import account_of, budget_row
@@ -50,9 +50,17 @@ def start_run(
 
 
 def set_own_limit(
-    transaction: Transaction, run: str, unit: Unit, limit: int, action: str = "budget.set"
+    transaction: Transaction,
+    run: str,
+    unit: Unit,
+    limit: int,
+    action: str = "budget.set",
+    billed: int | None = None,
 ) -> None:
-    """Give a live run a limit in the place of its per-run ones of that unit. `action` is for the audit."""
+    """Give a live run a limit in the place of its per-run ones of that unit. `action` is for the audit.
+
+    `billed` is a lower limit for its billed dollars, which takes the place of the stored ones alone.
+    """
     state, runs = transaction.run_state(run), schema.runs
     if state.ended:
         raise WrongStateError(f"Run {run} has ended. Give the next run a larger budget with --budget.")
@@ -65,9 +73,15 @@ def set_own_limit(
         for each in (min(earlier, default=None), limit)
     )
     audit.record(transaction, action, f"{run_scope(run)} per_run {unit}", before, after)
-    transaction.write(
-        runs.update().where(runs.c.id == run).values(own_limits=json.dumps(state.own_limits | {unit: limit}))
-    )
+    limits = state.own_limits | {unit: limit}
+    if billed is not None:
+        limits["billed"] = billed
+        audit.record(
+            transaction, action, f"{run_scopes(run)[1]} per_run {unit}", None, {"limit": decimal_text(billed)}
+        )
+    elif unit == "dollars":
+        limits.pop("billed", None)
+    transaction.write(runs.update().where(runs.c.id == run).values(own_limits=json.dumps(limits)))
     transaction.cache.forget()
 
 

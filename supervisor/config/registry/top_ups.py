@@ -75,9 +75,11 @@ def add_to_run(home: Home, run: str | None, unit: Unit, amount: int) -> ToppedUp
         chosen = min(own or over, key=lambda each: (not each.budget.blocks, each.room))
         if transaction.run_state(run).is_key and not own:
             chosen = _of_key_alone(run, over, chosen)
-        top_up(transaction, chosen, amount)
+        top_up(transaction, chosen, amount, over)
         over = _over(connection, run, unit, now_ms)
-    raised = next(each for each in over if _balance_of(each) == _balance_of(chosen))
+    raised = min(
+        (each for each in over if _balance_of(each) == _balance_of(chosen)), key=lambda each: each.room
+    )
     return ToppedUp(raised, [each for each in over if each.budget.blocks and each.room < raised.room])
 
 

@@ -3,14 +3,14 @@
 import pytest
 
 from ledger.rules.budgets import Budget
-from ledger.rules.commands import EndRun, Hold, Owner
+from ledger.rules.commands import EndRun, Hold, Owner, Settle
 from ledger.rules.scopes import agent_scope
 from ledger.rules.windows import DAY_MS
 from supervisor.config.planning.terms import terms_of
 from supervisor.config.settings.settings import Settings
 from supervisor.config.state.home import Home
 from supervisor.process import processes
-from tests.ledger.rig import DOLLAR, Engine, Rig, ask
+from tests.ledger.rig import DOLLAR, Engine, Rig, ask, charge
 from tests.supervisor.operating import cli, cli_json, register
 from tests.supervisor.terminal import Terminal
 
@@ -160,3 +160,25 @@ def test_none_of_them_loosens_a_limit_inside_a_run(tallygate, monkeypatch, words
     monkeypatch.setattr("supervisor.cli.restrictions.is_inside_a_run", lambda: True)
     cli("budget", *words, code=9)
     cli("budget", "set", "$0.5", "--model", "gpt-5")
+
+
+@pytest.mark.parametrize(("on_plan", "whole"), [(0, 10), (9_500_000, 12)])
+def test_a_top_up_keeps_the_limit_for_a_plan_apart_from_that_for_billed_money(engine, on_plan, whole):
+    cli("budget", "set", "$1", "--all", "--window", "per_run")
+    run = engine.start(budgets=own(limit=10 * DOLLAR))
+
+    def hold_on_plan(tokens):
+        request = ask(run, tokens)
+        request.credential = "subscription"
+        return engine.decide(request)
+
+    if on_plan:
+        hold = hold_on_plan(on_plan)
+        engine.commit(Settle(hold, charge(on_plan)._replace(credential="subscription")))
+    cli("budget", "add", "$2")
+    room, billed = whole * 1_000_000 - on_plan, 2_500_000 if on_plan else 3_000_000
+    assert not isinstance(engine.hold(run, billed + 1), Hold)
+    assert not isinstance(hold_on_plan(room + 1), Hold)
+    assert isinstance(hold_on_plan(room), Hold)
+    cli("budget", "set", "$30", "--run", run.run)
+    assert isinstance(engine.hold(run, 15_000_000), Hold)
