@@ -18,9 +18,10 @@ from sqlalchemy.exc import DBAPIError
 from ledger.errors import InvalidError, NotFoundError, PolicyError, TallygateError, WrongStateError
 from ledger.store.database import cause_of
 from meter.wire.json_values import MAX_VALUES, has_too_many_values
-from supervisor.config.planning import markers
+from supervisor.config.planning import loosening, markers, parents
 from supervisor.config.planning.launch import Launch
 from supervisor.config.registry import registry
+from supervisor.config.registry.lifecycle import AT_REST
 from supervisor.config.registry.status import status_of
 from supervisor.host.address import LEDGER_HEADER, Address, ledger_mark
 from supervisor.host.job_files import read_job, read_jobs
@@ -176,10 +177,19 @@ class Control:
 
     async def _change(self, request: web.Request) -> web.Response:
         engine, name = self._engine, request.match_info["name"]
+        if request.match_info["verb"] == "resume":
+            self._check_callers_run(request, "Resuming")
         await {"stop": engine.stop, "pause": engine.pause, "resume": engine.resume}[
             request.match_info["verb"]
         ](name)
         return _answer(await self._status(name))
+
+    def _check_callers_run(self, request: web.Request, action: str) -> None:
+        """A run's budget holds only the agents that are nested in it."""
+        if caller := parents.parent_in(markers.marker(_caller(request))):
+            record = registry.get(self._metering.home, request.match_info["name"]).record()
+            if record.state not in AT_REST and record.parent != caller.run:
+                raise loosening.refusal(f"{action} an agent that this run did not start")
 
     async def _cancel(self, request: web.Request) -> web.Response:
         return _answer({"cancelled": await self._engine.cancel(request.match_info["name"])})
@@ -187,6 +197,7 @@ class Control:
     async def _prompt(self, request: web.Request) -> web.StreamResponse:
         body = await _body(request, "prompt", "wait")
         text, waits = _field(body, "prompt", str) or "", _field(body, "wait", bool)
+        self._check_callers_run(request, "Prompting")
         turn = await self._engine.send(request.match_info["name"], text)
         if not waits:
             return _answer({"sent": True}, 202)

@@ -13,7 +13,7 @@ from meter.policy.rules import LOOP_ACTIONS
 from supervisor.config.planning.destinations import Destination
 from supervisor.config.planning.launch import Launch
 from supervisor.config.presets.preset import program_names
-from supervisor.config.presets.providers import provider_at
+from supervisor.config.presets.providers import provider_at, provider_called
 from supervisor.config.registry import budgets as budgeting
 from supervisor.config.registry.live_runs import run_meant
 from supervisor.config.registry.registry import Registered
@@ -105,11 +105,21 @@ def check_setting(home: Home, agent: Registered, key: str, text: str | None) -> 
         has_secrets = any(reference_in(value) or name.endswith("api_key") for name, value in saved.items())
         # The user's own plain `claude` or `codex` takes the settings of the agent of that name.
         is_users_own = agent.name in program_names()
-        is_allowed = not (has_secrets or is_users_own) and not key.endswith(".provider")
+        is_allowed = not (has_secrets or is_users_own or key.endswith(".provider") or _is_clouds_url(key))
+    elif key.startswith("labels."):
+        # It would outrank git's and a project's value, and under `KEY=*` it would bring a new balance.
+        budgeted = {f"labels.{each.budget.scope.label}" for each in budgeting.all_standings(home)}
+        is_allowed = key not in saved and key not in budgeted
     else:
-        is_allowed = key in _HARMLESS or (key.startswith("labels.") and key not in saved)
+        is_allowed = key in _HARMLESS
     if not is_allowed:
         raise refusal(f"This change to {key[:100]}")
+
+
+def _is_clouds_url(key: str) -> bool:
+    """A cloud's stored key goes to whatever address this setting names."""
+    providers = map(provider_called, settings.upstream_names([key]))
+    return key.endswith(".base_url") and any(each and each.is_cloud for each in providers)
 
 
 def check_nested_run(launch: Launch, current: Settings, destinations: Sequence[Destination]) -> None:
@@ -122,6 +132,11 @@ def check_nested_run(launch: Launch, current: Settings, destinations: Sequence[D
         if is_changed and (name := reference_in(text)) and not launch.environment.get(name):
             raise refusal(f"Reading the stored secret {name}")
     own = [each for each in destinations if not each.is_inherited]
+    in_hand = {text.strip() for text in (*launch.environment.values(), *typed.values())}
+    for each in own:
+        is_elsewhere = each.upstream.key and not provider_at(each.upstream.base_url)
+        if is_elsewhere and f"upstreams.{each.name}.base_url" in typed and each.upstream.key not in in_hand:
+            raise refusal(f"Sending the stored key of {each.name} to another address")
     if any(each.own_login or each.upstream.signer or provider_at(each.upstream.base_url) for each in own):
         for key in typed:
             if key.startswith("cost.") or key.endswith((".provider", "pass_routes")):

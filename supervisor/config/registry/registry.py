@@ -37,6 +37,8 @@ class Record:
     machine: str | None = None
     owner: str | None = None
     process: str | None = None
+    # The run that it was started inside.
+    parent: str | None = None
 
     @property
     def owner_pid(self) -> int | None:

@@ -55,7 +55,7 @@ class Agent:
         # Signals to the tree go one at a time, so that it ends up as the state says.
         self._signalling = asyncio.Lock()
         self._last_signal = signal.SIGCONT
-        self._move("start", process=None)
+        self._move("start", process=None, parent=plan.parent and plan.parent.run)
         self.life = asyncio.create_task(self._live(plan, None if new_session else saved.session))
 
     @property

@@ -10,7 +10,7 @@ from supervisor import Engine, PolicyError
 from supervisor.config.planning.parents import Parent
 from supervisor.output.advice import without_advice
 from tests.supervisor.conftest import TALLYGATE
-from tests.supervisor.operating import cli, cli_json, serve
+from tests.supervisor.operating import cli, cli_json, register, serve
 from tests.supervisor.scripted_agent import command, script
 
 SET_UP = """
@@ -29,6 +29,9 @@ agent config set coder models.deny gpt-*
 agent config set coder labels.team core
 agent config set coder plan.stop_at 80%
 agent config set coder agent.KEPT secret:KEPT
+agent register plain
+budget set $1 --label task=*
+budget set $1 --label repo=github.com/acme/shop
 """
 REFUSED = """
 budget set $11 --all
@@ -46,6 +49,10 @@ agent config set claude labels.person bob
 agent config set claude budget.tokens.per_run 2M
 agent config set claude upstreams.anthropic.base_url http://127.0.0.1:1
 agent config set claude preset none
+agent config set claude labels.task new
+agent config set claude labels.repo github.com/acme/other
+agent config set plain upstreams.bedrock.base_url http://127.0.0.1:1
+exec --set upstreams.bedrock.base_url=http://127.0.0.1:1 -- env
 config set budget.dollars.per_run $100
 config unset budget.dollars.per_run
 init --yes --budget $100
@@ -93,6 +100,7 @@ agent config set coder models.deny gpt-*,o3
 agent config set coder loop.action block
 agent config set coder plan.stop_at 70%
 agent config set coder model claude-haiku-4-5
+agent config set coder labels.ticket 7
 agent config get coder
 agent register other
 agent config set other acp.command opencode
@@ -109,6 +117,7 @@ key list
 @pytest.fixture
 def inside(monkeypatch):
     cli("secret", "set", "KEPT", input="made-up-secret")
+    cli("secret", "set", "AWS_BEARER_TOKEN_BEDROCK", input="made-up-key")
     for line in SET_UP.strip().splitlines():
         cli(*line.split())
     monkeypatch.setenv(
@@ -154,6 +163,23 @@ print(cli("job", "wait", job["id"], "--json").stdout)
     result = tmp_path / "result"
     job = tallygate.json("exec", "--result", result, "--", sys.executable, "-c", asking)
     assert job["parent"] == json.loads(result.read_text())["run"]
+
+
+def test_a_run_gives_work_only_to_the_agents_that_it_started(tallygate):
+    serve(tallygate)
+    for name in ("users", "own"):
+        register(name)
+    cli("agent", "start", "users")
+    asking = f"""
+from tests.supervisor.operating import cli
+assert "refused inside a run" in cli("agent", "send", "users", {script()!r}, code=9).stderr
+cli("agent", "pause", "users")
+cli("agent", "resume", "users", code=9)
+for words in (["start"], ["pause"], ["resume"]):
+    cli("agent", *words, "own")
+cli("agent", "send", "own", {script()!r}, "--wait")
+"""
+    tallygate("exec", "--", sys.executable, "-c", asking, code=0)
 
 
 def test_a_note_inside_a_run_gives_no_such_advice(tallygate, inside):
