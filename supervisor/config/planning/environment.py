@@ -6,7 +6,7 @@ from fnmatch import fnmatchcase
 from pathlib import Path
 
 from supervisor.config.presets.providers import PROVIDERS
-from supervisor.config.state.credentials import CREDENTIAL_VALUE, GIT_CONFIG, is_credential
+from supervisor.config.state.credentials import CREDENTIAL_VALUE, GIT_CONFIG, MODEL_KEY_VALUE, is_credential
 from supervisor.process.processes import PARENT_MARKER
 
 PROVIDER_KEYS = frozenset(name for provider in PROVIDERS.values() for name in provider.key_variables)
@@ -28,7 +28,6 @@ _CLOUD_CREDENTIAL_NAME = re.compile(
     r"|GOOGLE_(?:APPLICATION_CREDENTIALS\w*|CREDENTIALS|OAUTH_ACCESS_TOKEN|CLOUD_ACCESS_TOKEN)"
     r"|AZURE_(?:CLIENT_SECRET|CLIENT_CERTIFICATE_\w+|FEDERATED_TOKEN_FILE|PASSWORD|AD_TOKEN)"
 )
-_MODEL_KEY_VALUE = re.compile(r"(?<![\w-])(?:sk-(?:ant|proj|svcacct|admin|or)-|gsk_|xai-)[\w-]{20,}")
 _HEADERS_NAME = re.compile(r"(?:ANTHROPIC|OPENAI|GEMINI_CLI)_CUSTOM_HEADERS")
 # A shorter secret is only looked for as a whole value: it could be part of anything.
 _MIN_SOUGHT_CHARACTERS = 8
@@ -45,7 +44,7 @@ def pays_for_a_model(name: str, value: str) -> bool:
         name in _NEVER_PASSED
         or _MODEL_KEY_NAME.search(name)
         or _CLOUD_CREDENTIAL_NAME.fullmatch(name)
-        or _MODEL_KEY_VALUE.search(value)
+        or MODEL_KEY_VALUE.search(value)
         or (_HEADERS_NAME.fullmatch(name) and CREDENTIAL_VALUE.search(value))
     )
 

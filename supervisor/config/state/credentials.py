@@ -10,6 +10,7 @@ _CREDENTIAL_NAME = re.compile(
 CREDENTIAL_VALUE = re.compile(
     r"://[^/\s:@]*:[^/\s]+@|https?://[^/\s:@]{20,}@|(?:^|[?&; ])password=|authorization: ?\w", re.IGNORECASE
 )
+MODEL_KEY_VALUE = re.compile(r"(?<![\w-])(?:sk-(?:ant|proj|svcacct|admin|or)-|gsk_|xai-)[\w-]{20,}")
 # An option or a URL's parameter that is named for a credential, and is not given the run's token.
 _NAMED_IN_TEXT = re.compile(
     r"(?:--|[?&])[\w-]*(?:key|token|secret|password|sig)[\"']?[=, ]+[\"']?(?!\{run_token\})[^\s\"',]",
@@ -25,18 +26,14 @@ def is_credential(name: str, value: str) -> bool:
 
 
 def is_private(key: str, value: str) -> bool:
-    """Whether a setting's value is a credential that was written out, and not named as `secret:NAME`."""
-    if value.strip().lower().startswith("secret:") or "{run_token}" in value:
+    """Whether a setting's value holds a credential that was written out, and not named as `secret:NAME`."""
+    if value.strip().lower().startswith("secret:"):
         return False
-    is_variable = key.startswith("agent.") and is_credential(key.removeprefix("agent."), value)
-    return (
-        is_variable
-        or key.endswith(".api_key")
-        or (key == "budget.webhook" and value.strip().lower() != "none")
-    )
-
-
-def carries_credential(key: str, value: str) -> bool:
-    """Whether a credential is written among a program's arguments, or in an upstream's address."""
-    is_opaque = key == "acp.args" or key.endswith("base_url")
-    return is_opaque and bool(_NAMED_IN_TEXT.search(value) or CREDENTIAL_VALUE.search(value))
+    if key == "acp.args" or key.endswith("base_url"):
+        has_login = CREDENTIAL_VALUE.search(value) and "{run_token}" not in value
+        return bool(has_login or _NAMED_IN_TEXT.search(value) or MODEL_KEY_VALUE.search(value))
+    if "{run_token}" in value:
+        return False
+    if key.startswith("agent."):
+        return is_credential(key.removeprefix("agent."), value) or bool(MODEL_KEY_VALUE.search(value))
+    return key.endswith(".api_key") or (key == "budget.webhook" and value.strip().lower() != "none")

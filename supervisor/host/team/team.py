@@ -10,7 +10,7 @@ from ledger.rules.scopes import Scope
 from ledger.rules.windows import Window
 from supervisor.config.settings import settings
 from supervisor.config.state import secrets
-from supervisor.config.state.credentials import carries_credential, is_private
+from supervisor.config.state.credentials import is_private
 from supervisor.output.budgets import budget_text
 
 BudgetKey = tuple[Scope, Unit, Window]
@@ -57,7 +57,7 @@ def key_of(budget: Budget) -> BudgetKey:
 
 def hidden(owner: str, key: str, text: str) -> str:
     """A setting as it may be shown. A credential that was written out becomes the name of a secret."""
-    if not (is_private(key, text) or carries_credential(key, text)):
+    if not is_private(key, text):
         return text
     return secrets.PREFIX + re.sub(r"^(?=\d)|\W+", "_", f"{owner}_{key}", flags=re.ASCII).upper()[:128]
 

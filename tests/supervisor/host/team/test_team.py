@@ -11,7 +11,7 @@ import pytest
 
 from tests.meter.conversing import conversation
 from tests.supervisor.conftest import ROOT
-from tests.supervisor.operating import CHAT, calls, cli, cli_json, fetch, serve
+from tests.supervisor.operating import CHAT, calls, cli, cli_json, fetch, serve, state_folder
 from tests.supervisor.scripted_agent import command, script
 
 TEAM = re.search(r"```toml\n(.*?)```", (ROOT / "docs/teams.md").read_text(), re.DOTALL)[1]
@@ -269,13 +269,19 @@ def test_a_like_model_must_have_a_price(clean_environment, options):
     [
         ("acp.args", "acp --api-key=made-up-value", False),
         ("acp.args", "--token made-up-value", False),
+        ("acp.args", "-k sk-ant-made-up-value-0123456789", False),
+        ("agent.UPSTREAM", "sk-proj-made-up-value-0123456789", False),
         ("metering.upstream_base_url", "https://models.example/v1?key=made-up-value", False),
         ("metering.upstream_base_url", "https://models.example/v1?api-version=made-up-value", True),
         ("acp.args", "--api-key={run_token} --model made-up-value", True),
     ],
 )
-def test_export_hides_a_credential_among_arguments_or_in_an_address(key, value, is_shown):
+def test_a_credential_among_arguments_or_in_an_address_stays_out_of_the_ledger(key, value, is_shown):
     cli("agent", "register", "coder")
     cli("agent", "config", "set", "coder", key, "--", value)
     text = cli("export").stdout
     assert ("made-up-value" in text, apply(text).stdout) == (is_shown, "No changes.\n")
+    assert ("made-up-value" in cli("agent", "config", "get", "coder").stdout) == is_shown
+    stored = b"".join(path.read_bytes() for path in state_folder().glob("ledger.db*"))
+    assert (b"made-up-value" in stored) == is_shown
+    cli("apply", "-", input=f'[agents.other]\n"{key}" = "{value}"\n', code=0 if is_shown else 2)
