@@ -25,6 +25,7 @@ from meter.proxy.describe import Call, describe
 from meter.proxy.events import GatewayRefused
 from meter.proxy.exchange import Exchange
 from meter.proxy.hold import CallHold
+from meter.proxy.plan_check import learn_who_pays
 from meter.proxy.policy_check import check_policy
 from meter.proxy.settle import Held, Sent, final_charge, stored_terms_of
 from meter.proxy.token_count import MAY_ANSWER_LATER, NoCount, can_count, count_input
@@ -173,6 +174,8 @@ async def _send(exchange: Exchange, call: Call, sent: Sent) -> None:
         if edit.changes
         else None,
     )
+    if exchange.login:
+        await learn_who_pays(exchange)
 
 
 async def _next_attempt(exchange: Exchange, call: Call, sent: Sent) -> Attempt | None:

@@ -40,6 +40,12 @@ async def ask_provider(exchange: Exchange) -> PlanReading | None:
     )
 
 
+async def learn_who_pays(exchange: Exchange) -> None:
+    """Call this when a reply begins. A login whose replies name no plan may be billed for every call."""
+    if exchange.relay and exchange.relay.status == 200 and not exchange.shared.plans.latest(exchange.login):
+        await ask_provider(exchange)
+
+
 async def _ask(exchange: Exchange) -> PlanReading | None:
     is_chatgpt, answer = CHATGPT_PLAN_HEADER in exchange.http.headers, bytearray()
     try:
@@ -72,5 +78,5 @@ def _was_extra(exchange: Exchange, hold: Hold) -> bool:
     if hold.credential != "extra-usage":
         return False
     if reading := exchange.shared.plans.latest(exchange.login):
-        return reading.allows_extra and reading.is_near_limit(now_ms())
+        return reading.allows_extra and (reading.is_near_limit(now_ms()) or not reading.windows)
     return not (exchange.relay and exchange.relay.status)

@@ -147,6 +147,17 @@ async def test_a_key_that_is_dressed_as_a_login_is_billed(user, headers):
     assert user.spent(run) > 0
 
 
+@pytest.mark.parametrize("login", [LOGIN, CHATGPT])
+async def test_a_login_with_no_plan_is_billed_from_its_first_call(user, login):
+    user.plan.headers = lambda _: {}
+    user.plan.usage = lambda _: web.json_response({"extra_usage": None, "rate_limit": None})
+    user.store(1_000)
+    run = user.run()
+    assert [await user.call(run, login) for _ in range(2)] == [200, 200]
+    assert (await payers(run), user.asked) == (["extra-usage"] * 2, 1)
+    assert user.spent(run) > 0
+
+
 @pytest.mark.parametrize("has_credits", [False, True])
 async def test_a_call_that_takes_no_cap_is_held_whole(user, rig, has_credits):
     user.plan.allows_extra, user.writes = has_credits, 20_000
