@@ -58,7 +58,15 @@ def series_in(row: Row[Any]) -> Series:
 def account_in(transaction: Transaction, row: Row[Any]) -> Account:
     """The account of a stored hold or entry, with the budgets that its run began with."""
     began = account_of(transaction.connection, row.run)
-    return replace(began, agent=row.agent, provider=row.provider, labels=row.labels, discount=row.discount)
+    lacking = tuple(scope for scope in series_in(row).scopes if scope.unlabelled)
+    return replace(
+        began,
+        agent=row.agent,
+        provider=row.provider,
+        labels=row.labels,
+        discount=row.discount,
+        lacking=lacking,
+    )
 
 
 def sums_in(row: Row[Any]) -> Sums:

@@ -33,6 +33,7 @@ def test_an_agent_stays_in_the_balance_of_its_unlabelled_runs(tallygate, upstrea
     cli("budget", "remove", "--label", "person=*")
     done = tallygate("exec", "--upstream", upstream.url, "--", sys.executable, "-c", PROGRAM, code=7)
     assert done.stdout == "True\n"
+    cli("adjust", "c1", "--output-tokens", "1", "--reason", "A correction reaches the same balances.")
     cli("verify")
 
 
@@ -44,4 +45,5 @@ def test_the_holder_of_a_key_may_name_a_task_but_not_become_another_person(tally
     key = cli_json("key", "create", "dev")["key"]
     url = serve(tallygate).url
     assert is_ever_refused(url, key, label) == (label == "person")
+    cli("adjust", "c1", "--output-tokens", "1", "--reason", "A correction reaches the same balances.")
     cli("verify")
