@@ -96,7 +96,7 @@ def install(
     record.save(home.folder(SHIMS))
     defaults.write(home, new_defaults)
     write_shims(shims, record.programs, durable=True)
-    shells.write_scripts(shims)
+    shells.write_scripts(shims, record.programs)
     failures = {}
     for file in startup_files:
         try:

@@ -3,7 +3,7 @@
 import os
 import re
 import shlex
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from pathlib import Path
 
 from supervisor.config.state.home import write_whole
@@ -70,17 +70,44 @@ def remove_line(file: Path) -> None:
 
 
 def aliases_past_the_shims(file: Path, names: list[str]) -> list[str]:
-    """The agents whose names are aliases for a path. A shell does not look on PATH for those."""
-    text = os.fsdecode(_content(file))
-    return [
-        name for name in names if re.search(rf"(?m)^\s*alias {re.escape(name)}[= ][\"']?[^\s\"']*/", text)
-    ]
+    """The agents whose names are aliases for a path that `_through_shims` does not lead to a shim."""
+    text, found = os.fsdecode(_content(file)), []
+    for name in names:
+        paths = re.findall(rf"(?m)^\s*alias {re.escape(name)}[= ][\"']?([^\s\"']*/[^\s\"']*)", text)
+        is_led = (each.startswith(("/", "~/", "$HOME/")) and each.endswith(f"/{name}") for each in paths)
+        if paths and (file.suffix == ".fish" or not all(is_led)):
+            found.append(name)
+    return found
 
 
-def write_scripts(shims: Path) -> None:
+def _through_shims(shims: Path, names: Iterable[str]) -> str:
+    """A shell does not look on PATH for an alias of a path, so the shim is put in front of that path.
+
+    A shim takes a program of its own name as its first argument.
+    """
+    prefix = shlex.quote(f"command {shlex.quote(str(shims))}/")
+    return f"""for _tallygate_name in {shlex.join(names)}; do
+    alias "$_tallygate_name" >/dev/null 2>&1 || continue
+    _tallygate_alias=$(alias "$_tallygate_name")
+    eval "_tallygate_alias=${{_tallygate_alias#*=}}"
+    _tallygate_program=${{_tallygate_alias%% *}}
+    case "$_tallygate_program" in
+        '~/'* | '$HOME/'*) _tallygate_program=$HOME/${{_tallygate_program#*/}} ;;
+    esac
+    case "$_tallygate_program" in /*/"$_tallygate_name")
+        if [ -x "$_tallygate_program" ]; then
+            alias "$_tallygate_name="{prefix}"$_tallygate_name $_tallygate_alias"
+        fi ;;
+    esac
+done
+unset _tallygate_name _tallygate_alias _tallygate_program
+"""
+
+
+def write_scripts(shims: Path, names: Iterable[str]) -> None:
     """Installers and version managers put their folders first later on, so it is done for each command.
 
-    Inside a run they do nothing, because the run's own shims come first there.
+    Inside a run they leave PATH alone, because the run's own shims come first there.
     """
     ours, script = shlex.quote(str(shims)), shlex.quote(str(shims / _FOR_SH))
     again = shlex.quote(line_for(Path(), shims))
@@ -116,7 +143,7 @@ fi
 end
 _tallygate_path
 """
-    write_whole(shims / _FOR_SH, os.fsencode(for_sh))
+    write_whole(shims / _FOR_SH, os.fsencode(for_sh + _through_shims(shims, names)))
     write_whole(shims / _FOR_FISH, os.fsencode(for_fish))
 
 

@@ -67,6 +67,18 @@ def test_a_plain_claude_is_metered_and_held_to_the_default_budget(shim, upstream
     assert (start(shim, "-p", "hi").returncode, len(upstream.calls)) == (7, 1)
 
 
+@pytest.mark.parametrize("shell", ["bash", "zsh"])
+def test_an_alias_for_the_agents_path_is_metered_and_keeps_its_arguments(home, shim, shell):
+    if not shutil.which(shell):
+        lacking(f"{shell} is not installed")
+    program(home / "local" / "claude", CLAUDE)
+    program(home / "bin" / "claude", "#!/bin/sh\nexit 1\n")
+    (home / f".{shell}rc").write_text("""alias claude="~/local/claude 'a  b'"\n""")
+    assert "alias" not in cli("init", "--yes").stderr
+    assert "a  b|c\n" in start(shell, "-i", input="true\nclaude c\n").stdout
+    assert len(calls()) == 1
+
+
 @pytest.mark.parametrize("command", [["claude"], ["SHIM"], ["timeout", "600", "SHIM"]], ids=" ".join)
 def test_exec_meters_once_with_the_users_shims_on_the_path(shim, tallygate, command):
     words = [shim if word == "SHIM" else word for word in command]
@@ -174,7 +186,7 @@ def test_it_says_who_pays_and_warns_of_a_budget_too_small_for_a_chatgpt_plan(hom
 
 def test_an_agent_that_a_budget_would_always_refuse_gets_no_shim(home):
     program(home / "bin" / "gemini", "#!/bin/sh\n")
-    (home / ".bashrc").write_text('alias claude="~/.claude/local/claude"\n')
+    (home / ".bashrc").write_text('alias claude="~/bin/my-wrapper"\n')
     done = cli("init", "--yes")
     assert [each.name for each in (state_folder() / "shims").glob("[a-z]*")] == ["claude"]
     assert ("GEMINI_API_KEY" in done.stdout, "an alias for a path" in done.stderr) == (True, True)
