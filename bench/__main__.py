@@ -19,6 +19,7 @@ NAMES = (
     "pages",
     "people",
     "history",
+    "replica",
     "shared",
     "distance",
     "race",
