@@ -102,17 +102,18 @@ class Admission:
             self.rulings[hold_request] = decision
 
     def _denial(self, hold_request: HoldRequest) -> Denial | None:
+        # This comes first, because the new configuration may give somebody who signs in another key.
+        if (
+            hold_request.configuration not in (None, self._transaction.configuration)
+            and not hold_request.replaces
+        ):
+            return "outdated"
         for each in hold_request.account.lineage:
             state = self._transaction.run_state(each.run)
             if state.ended or (state.expires_ms is not None and state.expires_ms <= self._transaction.now_ms):
                 return "ended"
             if state.suspended:
                 return "suspended"
-        if (
-            hold_request.configuration not in (None, self._transaction.configuration)
-            and not hold_request.replaces
-        ):
-            return "outdated"
         return None
 
     def _takes_turn(self, hold_request: HoldRequest) -> bool:

@@ -52,7 +52,9 @@ class Gateway:
         """The meter's terms are those of the copy of the configuration at the moment that this returns."""
         key, version = self._keys.get(presented, (None, None))
         if presented.startswith(JWT_PREFIX):
-            key, _ = await self.callers.signed_in(presented)
+            key = await self.callers.remembered(presented, afresh)
+            if not (key and self._can_serve(key)):
+                key, _ = await self.callers.signed_in(presented)
         elif afresh or version != self._metering.configuration.version or not (key and self._can_serve(key)):
             key = await self._look_up(presented)
         if key is None:

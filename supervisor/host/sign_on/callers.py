@@ -23,13 +23,14 @@ from meter.transport.credentials import JWT_PREFIX, presented_key
 from supervisor.config.login.requests import UnreachableError
 from supervisor.host.sign_on.roles import Caller, Label, Role
 from supervisor.host.sign_on.rules import Grant, Oidc, grant_for, oidc_from
-from supervisor.host.sign_on.tokens import BadTokenError, Verifier
+from supervisor.host.sign_on.tokens import MAX_REMEMBERED_TOKENS, BadTokenError, Verifier
 from supervisor.metering.service import MeteringService
 
 # Strangers' keys must not take the threads and connections that the engine needs.
 LOOKUPS_AT_ONCE = 2
 MAX_RECORDED = 10_000
 RECORD_AGAIN_S = 60
+REMEMBER_TOKEN_S = 900
 
 _T = TypeVar("_T")
 
@@ -43,6 +44,8 @@ class Callers:
         self._lookups = asyncio.Semaphore(LOOKUPS_AT_ONCE)
         # Jobs of one repository may match different rules at once, and must not rewrite its key at each call.
         self._recorded: TTLCache[object, bool] = TTLCache(MAX_RECORDED, RECORD_AGAIN_S)
+        # The key that each token stands for, and the version of the configuration under which it was found.
+        self._keys: TTLCache[str, tuple[Key, int]] = TTLCache(MAX_REMEMBERED_TOKENS, REMEMBER_TOKEN_S)
         self._table: object = None
         self._reserved: frozenset[str] = frozenset()
         self._oidc: Oidc | None = None
@@ -83,10 +86,26 @@ class Callers:
         self.oidc_in_copy()
         return self._reserved
 
+    async def remembered(self, token: str, afresh: bool) -> Key | None:
+        """The key that `signed_in` gave for a token, if the token and that configuration still hold.
+
+        Such a key ends only with a change of the configuration. Unless `afresh`, the ledger is not asked
+        whether there was one, since a call's hold checks that. The hold also checks for a suspension.
+        """
+        key, version = self._keys.get(token, (None, None))
+        if key is None or (oidc := await self.oidc() if afresh else self.oidc_in_copy()) is None:
+            return None
+        try:
+            await self._verifier.verify(oidc, token)
+        except (BadTokenError, UnreachableError):
+            return None
+        return key if version == self._metering.configuration.version else None
+
     async def signed_in(self, token: str) -> tuple[Key, Label | None]:
         """The key that stands for a token's holder under the present rules, and the label they lead."""
         if (oidc := await self.oidc()) is None:
             raise ProxyReplyError(ProxyReply.UNKNOWN_KEY)
+        version = self._metering.configuration.version
         try:
             grant = grant_for(oidc, await self._verifier.verify(oidc, token))
         except BadTokenError as error:
@@ -107,6 +126,7 @@ class Callers:
             self._recorded[key.run, facts] = True
         # What the caller gets comes from this token alone, whichever was recorded last.
         key = key._replace(name=grant.name, agent=facts[1], labels=facts[2], role=grant.role)
+        self._keys[token] = key, version
         # The rules may have changed while we waited.
         return (key, grant.leads) if self.oidc_in_copy() == oidc else await self.signed_in(token)
 

@@ -7,6 +7,7 @@ import time
 from collections.abc import Callable
 from typing import Any
 
+from cachetools import TTLCache
 from joserfc import jwt
 from joserfc.errors import BadSignatureError, ExpiredTokenError, InvalidKeyIdError, JoseError
 from joserfc.jwk import KeySet
@@ -24,6 +25,7 @@ KEYS_USABLE_S = 86_400
 REFETCH_AFTER_S = 5
 CLOCK_SKEW_S = 30
 MAX_TOKEN_CHARACTERS = 32_768
+MAX_REMEMBERED_TOKENS = 10_000
 _ALGORITHMS = ("RS256", "RS384", "RS512", "PS256", "PS384", "PS512", "ES256", "ES384", "ES512", "Ed25519")
 
 log = logging.getLogger("tallygate")
@@ -82,12 +84,16 @@ class Verifier:
     def __init__(self, clock: Callable[[], float] = time.time) -> None:
         self._clock = clock
         self._keys: dict[str, _SigningKeys] = {}
+        # Each token's claims, and the signing keys that verified it. Its times are checked at every use.
+        self._verified: TTLCache[str, tuple[Claims, KeySet]] = TTLCache(MAX_REMEMBERED_TOKENS, KEYS_FRESH_S)
         # Providers add headers of their own.
         self._registry = JWSRegistry(algorithms=_ALGORITHMS, strict_check_header=False)
 
     async def verify(self, oidc: Oidc, token: str) -> Claims:
         """Raises BadTokenError, or UnreachableError if the provider's keys cannot be had."""
-        stated = unverified_claims(token) if len(token) <= MAX_TOKEN_CHARACTERS else {}
+        stated, _ = self._verified.get(token, (None, None))
+        if stated is None:
+            stated = unverified_claims(token) if len(token) <= MAX_TOKEN_CHARACTERS else {}
         issuer = str(stated.get("iss")).rstrip("/")
         if issuer not in oidc.issuers:
             raise BadTokenError("This token is not from an issuer that the gateway trusts.")
@@ -100,12 +106,17 @@ class Verifier:
 
     def _signed(self, token: str, keys: KeySet) -> Claims | None:
         """None if newer keys might verify it. A provider with one key need not give that key an id."""
+        claims, verified_by = self._verified.get(token, (None, None))
+        if verified_by is keys:
+            return claims
         try:
-            return jwt.decode(token, keys, registry=self._registry).claims
+            claims = jwt.decode(token, keys, registry=self._registry).claims
         except (InvalidKeyIdError, BadSignatureError):
             return None
         except (JoseError, ValueError, TypeError):
             raise BadTokenError("This token is not signed in a way that the gateway accepts.") from None
+        self._verified[token] = claims, keys
+        return claims
 
     def _check(self, oidc: Oidc, claims: Claims) -> None:
         now = self._clock()

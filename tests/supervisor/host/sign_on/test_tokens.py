@@ -106,6 +106,19 @@ async def test_a_withdrawn_key_is_not_trusted_after_a_quiet_time(check):
         await check(old)
 
 
+async def test_a_token_that_was_believed_still_ages_and_ends_with_its_key(check):
+    short, lasting = check.provider.token(exp=int(time.time()) + 60), check.fresh()
+    assert await check(short)
+    assert await check(lasting)
+    check.ahead_s = 120
+    with pytest.raises(BadTokenError, match="expired"):
+        await check(short)
+    check.ahead_s = 2 * tokens.KEYS_FRESH_S + 1
+    check.provider.rotate_keys()
+    with pytest.raises(BadTokenError, match="not signed"):
+        await check(lasting)
+
+
 async def test_while_the_provider_is_down_known_keys_serve_for_a_day(check):
     check.provider.is_down = True
     with pytest.raises(UnreachableError):
