@@ -155,13 +155,16 @@ class WriteChannel:
 
     def _all_at_once(self, statements: Sequence[Statement]) -> list[list[Row]]:
         """One simple query, and no pipeline: PostgreSQL would not time out a client that froze inside one."""
-        import psycopg
+        import psycopg.adapt
 
         driver: Any = self._connection.connection.driver_connection
         self._database.watchdog.expect_answer(driver)
+        # The driver quotes the values. It would be slow to find their places in so long a text.
+        quoted = psycopg.adapt.Transformer(driver).as_literal
+        sql = "; ".join(statement.sql for statement in statements).replace("?", "%b").encode()
+        values = (value for statement in statements for value in statement.values)
         cursor = psycopg.ClientCursor(driver)
-        sql = "; ".join(statement.sql for statement in statements).replace("?", "%s")
-        cursor.execute(sql, [value for statement in statements for value in statement.values])
+        cursor.execute(sql % tuple(b"NULL" if value is None else quoted(value) for value in values))
         found = [cursor.fetchall() if cursor.description else []]
         while cursor.nextset():
             found.append(cursor.fetchall() if cursor.description else [])
