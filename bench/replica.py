@@ -19,7 +19,7 @@ import uvloop
 from bench import loads, servers
 from bench.open_load import Client, Upstream
 from supervisor.host.team.apply import apply_text
-from supervisor.metering.run_metering import USAGE_PATH
+from supervisor.metering.run_metering import BUDGETS_PATH
 from tests import postgres
 from tests.identity_provider import AUDIENCE, IdentityProvider
 from tests.load.hosts import AGENT
@@ -35,7 +35,6 @@ MEASURED_S = 10
 # The load rises no further once the median call waits this long.
 OVERLOADED_MS = 250
 FIRST_CALLS_AT_ONCE = 8
-BUDGETS_REQUEST = f"GET {USAGE_PATH}"
 TEAM = """
 [oidc]
 issuer = "{issuer}"
@@ -110,20 +109,26 @@ async def _measure(folder, ledger, provider):
         (middle, high), (least, least_high) = _percentiles(step), _percentiles(direct[rate])
         print(
             f"| {rate} | {step.open_streams:,.0f} | {middle - least:,.1f} | {high - least_high:,.1f} | "
-            f"{step.cpu:.0%} | {step.memory / 1e6:.0f} | {step.load_cpu:.0%} | {least:.1f}, {least_high:.1f} |"
+            f"{step.cpu:.0%} | {step.memory / 1e6:.0f} | {step.load_cpu:.0%} | "
+            f"{least:.1f}, {least_high:.1f} |"
         )
     print(f"\nThe ledger equals the upstream's count of {calls:,} calls.", flush=True)
 
 
 async def _first_calls(client, people, replica):
-    """Each person's first call records them, and opens their balance. The very first also loads the prices."""
+    """Each person's first call records them and opens their balance. The very first loads the prices."""
 
     async def call_in_turn(some):
         for person in some:
             await client.call(person.token, person.next_request())
 
     await call_in_turn(people[:1])
-    began, cpu_s, memory, rest = time.monotonic(), _cpu_s(replica), replica.memory_info().rss, iter(people[1:])
+    began, cpu_s, memory, rest = (
+        time.monotonic(),
+        _cpu_s(replica),
+        replica.memory_info().rss,
+        iter(people[1:]),
+    )
     await asyncio.gather(*(call_in_turn(rest) for _ in range(FIRST_CALLS_AT_ONCE)))
     print(
         f"{len(people):,} people made their first calls in {time.monotonic() - began:.1f} s, with "
@@ -140,7 +145,7 @@ async def _steps(client, people, server, direct_rates=None):
     async def call(person, due_at, delays_ms):
         delays_ms.append(1000 * (await client.call(person.token, person.next_request()) - due_at))
         if not direct_rates:
-            await client.send(BUDGETS_REQUEST, person.token)
+            await client.send(f"GET {BUDGETS_PATH}", person.token)
 
     async def arrive(calls, rate, seconds):
         delays_ms, open_streams, began = [], [], time.monotonic()

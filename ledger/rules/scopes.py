@@ -10,6 +10,8 @@ ScopeKind = Literal["all", "agent", "label", "run", "unlabelled"]
 EACH_VALUE = "*"
 _MODEL = "model:"
 _BILLED = ":billed"
+# Patterns for SQL's LIKE. Any other budget binds only the accounts that have its very scope.
+WIDE_SCOPES = (f"{_MODEL}%", f"label:%={EACH_VALUE}")
 
 
 class Scope(str):

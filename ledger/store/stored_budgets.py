@@ -6,7 +6,7 @@ from dataclasses import replace
 from operator import attrgetter
 from typing import Any
 
-from sqlalchemy import Connection, select
+from sqlalchemy import Connection, Text, bindparam, or_, select
 
 from ledger.rules.budgets import (
     Account,
@@ -21,16 +21,26 @@ from ledger.rules.budgets import (
     budgets_over,
     covering,
 )
-from ledger.rules.scopes import Scope, run_scope
+from ledger.rules.scopes import WIDE_SCOPES, Scope, run_scope
 from ledger.rules.windows import FOREVER, Span, span_of
 from ledger.store import schema
 from ledger.store.rollups import compute_balance, compute_label_balances
 from ledger.store.scope_index import value_scopes
-from ledger.store.top_ups import read_top_ups, topped_up
+from ledger.store.top_ups import read_top_ups, top_ups_from, topped_up
 
 # Past this many balances of one window, one reading of the window is quicker than one for each.
 _MOST_READ_APART = 8
 _BALANCE_FIGURES = attrgetter(*[column.name for column in schema.balances.c][:-2])
+# These are built once, because a gateway runs them after almost every call.
+_KEYS = bindparam("keys", expanding=True, type_=Text)
+_RUNS = select(schema.runs.c["id", "own_limits", "engine"]).where(schema.runs.c.id.in_(_KEYS))
+_BUDGETS = (
+    select(schema.budgets)
+    .where(or_(schema.budgets.c.scope.in_(_KEYS), *map(schema.budgets.c.scope.like, WIDE_SCOPES)))
+    .order_by(*schema.budgets.primary_key)
+)
+_TOP_UPS = select(schema.top_ups).where(schema.top_ups.c.scope.in_(_KEYS))
+_BALANCES = select(schema.balances).where(schema.balances.c.scope.in_(_KEYS))
 
 
 def balance_row(balance: Balance) -> tuple[Any, ...]:
@@ -124,15 +134,22 @@ def stored_standings(connection: Connection, at_ms: int) -> list[Standing]:
 
 def standings(connection: Connection, account: Account, at_ms: int) -> list[Standing]:
     """Every budget over an account."""
-    runs = schema.runs
-    query = select(runs.c.id, runs.c.own_limits, runs.c.engine)
-    rows = connection.execute(query.where(runs.c.id.in_([each.run for each in account.lineage]))).all()
-    own_limits = {row.id: limits_from(row.own_limits) for row in rows}
-    is_key = any(row.engine is None for row in rows if row.id == account.run)
-    return [
-        standing(connection, budget, at_ms, scope.name or None)
-        for budget, scope in budgets_over(account, read_budgets(connection), own_limits, is_key)
-    ]
+    runs = connection.execute(_RUNS, {"keys": [each.run for each in account.lineage]}).all()
+    own_limits = {row.id: limits_from(row.own_limits) for row in runs}
+    is_key = any(row.engine is None for row in runs if row.id == account.run)
+    stored = connection.execute(_BUDGETS, {"keys": account.scopes}).mappings()
+    over = budgets_over(account, [budget_from(dict(row)) for row in stored], own_limits, is_key)
+    if not over:
+        return []
+    scopes = {"keys": [scope for _, scope in over]}
+    top_ups = top_ups_from(connection.execute(_TOP_UPS, scopes))
+    balances = {tuple(row[:3]): balance_from(row) for row in connection.execute(_BALANCES, scopes)}
+    found = []
+    for budget, scope in over:
+        span = span_of(budget.window, at_ms, budget.timezone)
+        balance = balances.get((scope, *span)) or compute_balance(connection, scope, span)
+        found.append(Standing.of(topped_up(budget, span, top_ups), balance))
+    return found
 
 
 def limits_from(text: str | None) -> OwnLimits:

@@ -21,7 +21,7 @@ from meter.policy.labels import header_for
 from meter.proxy.run_meter import RunMeter
 from meter.transport.client import FAILURES, UpstreamClient
 from meter.transport.upstream import LABELS_HEADER, Upstream
-from supervisor.metering.run_metering import USAGE_PATH
+from supervisor.metering.run_metering import BUDGETS_PATH
 
 ANSWER_WAIT_S = 2.0
 MAX_ANSWER_BYTES = 2**20
@@ -83,7 +83,7 @@ class GatewayBudgets:
         headers = CIMultiDict({LABELS_HEADER: header_for(json.loads(labels))})
         if gateway.key:
             headers["Authorization"] = f"Bearer {gateway.key}"
-        path = re.sub(r"(/u/[^/]+)?(/v1\w*)?/?$", "", gateway.base.raw_path) + USAGE_PATH
+        path = re.sub(r"(/u/[^/]+)?(/v1\w*)?/?$", "", gateway.base.raw_path) + BUDGETS_PATH
         async with await self._client.send(gateway, "GET", path, headers, b"") as reply:
             try:
                 body = await reply.content.readexactly(MAX_ANSWER_BYTES)

@@ -8,6 +8,8 @@ from meter.wire.usage_lines import UsageLine
 from supervisor.metering.usage import Context, FenceMode, Usage
 
 USAGE_PATH = "/tallygate/me"
+# A run asks its gateway after almost every call, and needs only the budgets.
+BUDGETS_PATH = f"{USAGE_PATH}?only=budgets"
 NESTING_PATH = "/tallygate/nest"
 # How long a run that is ending waits for replies that will be billed whether or not anyone reads them.
 SETTLE_WAIT_S = 30.0

@@ -38,6 +38,14 @@ async def serve_usage(
     def read(connection: Connection) -> dict[str, Any]:
         now_ms = metering.database.now_ms(connection)
         over = standings(connection, account, now_ms)
+        budgets = {
+            "budgets": list(map(standing_json, over)),
+            "waits": any(
+                waits_for_top_up([Refusal("exhausted", each)], terms.policy.breach_action) for each in over
+            ),
+        }
+        if request.query.get("only") == "budgets":
+            return budgets
         key = key_of_run(connection, account.run)
         return {
             "schema_version": SCHEMA_VERSION,
@@ -50,10 +58,7 @@ async def serve_usage(
                 "expires_at": key.expires_ms and timestamp_text(key.expires_ms),
             },
             "usage": report(connection, Selection(run=account.run)).total.as_json(),
-            "budgets": list(map(standing_json, over)),
-            "waits": any(
-                waits_for_top_up([Refusal("exhausted", each)], terms.policy.breach_action) for each in over
-            ),
+            **budgets,
         }
 
     await meter.let_endings_settle()
