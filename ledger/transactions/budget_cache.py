@@ -5,19 +5,22 @@ They are kept for as long as nobody else has written, so a lone engine's batches
 
 from collections.abc import Callable, Collection, Sequence
 from dataclasses import dataclass
+from functools import lru_cache
+from itertools import chain, islice
 from typing import NamedTuple
 
 from ledger.rules.admission import Limit
 from ledger.rules.budgets import ACTIONS, Account, Balance, Budget, OwnLimits, budgets_over
 from ledger.rules.model_names import covers
-from ledger.rules.scopes import Scope
+from ledger.rules.scopes import WIDE_SCOPES, Scope
 from ledger.rules.windows import FOREVER, Span, span_of
 from ledger.store import schema
 from ledger.store.sql_statements import Row, Statement, WriteChannel, for_keys, names_of
 from ledger.store.stored_budgets import balance_from, budget_from, limits_from
 from ledger.store.top_ups import TopUps, top_ups_from, topped_up
 
-_BUDGETS = Statement(f'SELECT {names_of(schema.budgets)} FROM budgets ORDER BY scope, unit, "window"')
+_BUDGETS = f"SELECT {names_of(schema.budgets)} FROM budgets WHERE"
+_WIDE_BUDGETS = Statement(f"{_BUDGETS} {' OR '.join('scope LIKE ?' for _ in WIDE_SCOPES)}", WIDE_SCOPES)
 _TOP_UPS = f"SELECT {names_of(schema.top_ups)} FROM top_ups WHERE end_ms > ?"
 _BALANCES = f"SELECT {names_of(schema.balances)} FROM balances WHERE scope IN"
 _RUNS = (
@@ -54,21 +57,26 @@ class Lookup:
 
     def __init__(self, accounts: Collection[Account], since_ms: int) -> None:
         self.scopes = list({scope for account in accounts for scope in account.scopes})
-        self._of_balances = for_keys(_BALANCES, self.scopes)
         runs = list({each.run for account in accounts for each in account.lineage})
-        self.statements = [
-            _BUDGETS,
-            Statement(_TOP_UPS, (since_ms,)),
-            *self._of_balances,
-            *for_keys(_RUNS, runs),
-        ]
-
-    def sorted_out(self, found: list[list[Row]]) -> tuple[list[Row], list[Row], list[Row], list[Row]]:
-        runs_at = 2 + len(self._of_balances)
-        balances, runs = (
-            [row for rows in part for row in rows] for part in (found[2:runs_at], found[runs_at:])
+        self._parts = (
+            [_WIDE_BUDGETS],
+            [Statement(_TOP_UPS, (since_ms,))],
+            for_keys(f"{_BUDGETS} scope IN", self.scopes),
+            for_keys(_BALANCES, self.scopes),
+            for_keys(_RUNS, runs),
         )
-        return found[0], found[1], balances, runs
+        self.statements = list(chain(*self._parts))
+
+    def sorted_out(self, found: list[list[Row]]) -> list[list[Row]]:
+        """The rows of each of its five parts."""
+        results = iter(found)
+        return [list(chain(*islice(results, len(part)))) for part in self._parts]
+
+
+@lru_cache(maxsize=4_096)
+def _budget_in(row: Row) -> Budget:
+    """Engines that share a ledger read the same rows again after each other's commits."""
+    return budget_from(dict(zip(schema.budgets.c.keys(), row, strict=True)))
 
 
 class BudgetCache:
@@ -85,7 +93,9 @@ class BudgetCache:
 
     def forget(self) -> None:
         """Drop all that another writer could have changed."""
-        self._budgets: list[Budget] | None = None
+        # A team may have a budget for each of its people, so the others are read only for their own scopes.
+        self._wide_budgets: list[Budget] | None = None
+        self._budgets: dict[Scope, list[Budget]] = {}
         self._top_ups: TopUps = {}
         self._balances: dict[Scope, list[Balance]] = {}
         self._views: dict[tuple[Account, frozenset[str]], View] = {}
@@ -112,17 +122,21 @@ class BudgetCache:
 
     def patterns(self) -> frozenset[str]:
         """Those of all stored budgets for models."""
-        if self._budgets is None:
+        if self._wide_budgets is None:
             lookup = Lookup([], self.now_ms)
             self.remember(lookup, self._channel.read(lookup.statements))
-        return frozenset(filter(None, (budget.scope.model for budget in self._budgets or ())))
+        return frozenset(filter(None, (budget.scope.model for budget in self._wide_budgets or ())))
 
     def _look(self, account: Account, patterns: frozenset[str]) -> View:
-        if self._budgets is None or not self._balances.keys() >= set(account.scopes):
+        if not self._budgets.keys() >= set(account.scopes):
             lookup = Lookup([account], self.now_ms)
             self.remember(lookup, self._channel.read(lookup.statements))
         own_limits = {each.run: self.run_state(each.run).own_limits for each in account.lineage}
-        over = budgets_over(account, self._budgets or (), own_limits, self.run_state(account.run).is_key)
+        stored = sorted(
+            chain(self._wide_budgets or (), *(self._budgets[scope] for scope in account.scopes)),
+            key=lambda budget: (budget.scope, budget.unit, budget.window),
+        )
+        over = budgets_over(account, stored, own_limits, self.run_state(account.run).is_key)
         over = [(budget, scope) for budget, scope in over if not scope.model or scope.model in patterns]
         # Its balances for models, and for lacking a label, are known only once the budgets have been read.
         of_models = (scope.for_model(pattern) for pattern in patterns for scope in account.scopes)
@@ -147,20 +161,24 @@ class BudgetCache:
 
     def remember(self, lookup: Lookup, found: list[list[Row]]) -> None:
         """What is remembered already may have changes that are not written yet, so it stays."""
-        budgets, top_ups, balances, runs = lookup.sorted_out(found)
-        if self._budgets is None:
-            names = schema.budgets.c.keys()
-            self._budgets = [budget_from(dict(zip(names, row, strict=True))) for row in budgets]
+        wide_budgets, top_ups, budgets, balances, runs = lookup.sorted_out(found)
+        if self._wide_budgets is None:
+            self._wide_budgets = list(map(_budget_in, wide_budgets))
             self._top_ups = top_ups_from(top_ups)
+        unread: dict[Scope, list[Budget]] = {each: [] for each in lookup.scopes if each not in self._budgets}
+        for budget in map(_budget_in, budgets):
+            if budget.scope in unread:
+                unread[budget.scope].append(budget)
+        self._budgets |= unread
         self._remember_balances(lookup.scopes, balances)
         self._remember_runs(runs)
 
     def _remember_balances(self, scopes: list[Scope], rows: list[Row]) -> None:
-        fresh: dict[Scope, list[Balance]] = {scope: [] for scope in scopes}
-        for balance in map(balance_from, rows):
-            fresh[balance.scope].append(balance)
-        for scope, of_scope in fresh.items():
-            self._balances.setdefault(scope, of_scope)
+        unread: dict[Scope, list[Balance]] = {scope: [] for scope in scopes if scope not in self._balances}
+        for row in rows:
+            if row[0] in unread:
+                unread[row[0]].append(balance_from(row))
+        self._balances |= unread
 
     def _remember_runs(self, rows: list[Row]) -> None:
         for run, ended_ms, lost, metered, reported, own_limits, suspended, expires_ms, engine in rows:
