@@ -104,6 +104,10 @@ class Cluster:
         self.stop(immediate)
         self.start()
 
+    @property
+    def pid(self):
+        return int((self._data / "postmaster.pid").read_text().split()[0])
+
     def url(self, database):
         return f"postgresql://{USER}@127.0.0.1:{self.port}/{database}"
 
