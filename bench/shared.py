@@ -63,7 +63,11 @@ def _spend_what_is_left(hosts, load, answered):
 def _cpu_s(hosts, cluster):
     """What the engines, PostgreSQL and the load have used so far."""
     engines = sum(_with_children_s(psutil.Process(host.pid)) for host in hosts)
-    return engines, _with_children_s(psutil.Process(cluster.pid)), _with_children_s(psutil.Process()) - engines
+    return (
+        engines,
+        _with_children_s(psutil.Process(cluster.pid)),
+        _with_children_s(psutil.Process()) - engines,
+    )
 
 
 def _with_children_s(process):

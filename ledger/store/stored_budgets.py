@@ -33,7 +33,7 @@ _MOST_READ_APART = 8
 _BALANCE_FIGURES = attrgetter(*[column.name for column in schema.balances.c][:-2])
 # These are built once, because a gateway runs them after almost every call.
 _KEYS = bindparam("keys", expanding=True, type_=Text)
-_RUNS = select(schema.runs.c["id", "own_limits", "engine"]).where(schema.runs.c.id.in_(_KEYS))
+_RUNS = select(*schema.runs.c["id", "own_limits", "engine"]).where(schema.runs.c.id.in_(_KEYS))
 _BUDGETS = (
     select(schema.budgets)
     .where(or_(schema.budgets.c.scope.in_(_KEYS), *map(schema.budgets.c.scope.like, WIDE_SCOPES)))
