@@ -134,12 +134,7 @@ def stored_standings(connection: Connection, at_ms: int) -> list[Standing]:
 
 def standings(connection: Connection, account: Account, at_ms: int) -> list[Standing]:
     """Every budget over an account."""
-    runs = connection.execute(_RUNS, {"keys": [each.run for each in account.lineage]}).all()
-    own_limits = {row.id: limits_from(row.own_limits) for row in runs}
-    is_key = any(row.engine is None for row in runs if row.id == account.run)
-    stored = connection.execute(_BUDGETS, {"keys": account.scopes}).mappings()
-    over = budgets_over(account, [budget_from(dict(row)) for row in stored], own_limits, is_key)
-    if not over:
+    if not (over := budgets_binding(connection, account)):
         return []
     scopes = {"keys": [scope for _, scope in over]}
     top_ups = top_ups_from(connection.execute(_TOP_UPS, scopes))
@@ -150,6 +145,15 @@ def standings(connection: Connection, account: Account, at_ms: int) -> list[Stan
         balance = balances.get((scope, *span)) or compute_balance(connection, scope, span)
         found.append(Standing.of(topped_up(budget, span, top_ups), balance))
     return found
+
+
+def budgets_binding(connection: Connection, account: Account) -> list[tuple[Budget, Scope]]:
+    """Every budget over an account, with the scope of its balance. No balance is read."""
+    runs = connection.execute(_RUNS, {"keys": [each.run for each in account.lineage]}).all()
+    own_limits = {row.id: limits_from(row.own_limits) for row in runs}
+    is_key = any(row.engine is None for row in runs if row.id == account.run)
+    stored = connection.execute(_BUDGETS, {"keys": account.scopes}).mappings()
+    return budgets_over(account, [budget_from(dict(row)) for row in stored], own_limits, is_key)
 
 
 def limits_from(text: str | None) -> OwnLimits:

@@ -15,6 +15,7 @@ from ledger.rules.commands import ContextFill, EndRun, RecordEvent, RunEnding, S
 from ledger.rules.events import Refused
 from ledger.rules.plans import PlanStop
 from ledger.store.database import cause_of
+from ledger.store.stored_budgets import budgets_binding
 from ledger.writer.writer import MAX_BATCH
 from meter.charging.proxy_replies import ProxyReply, ProxyReplyError
 from meter.proxy.events import (
@@ -50,8 +51,6 @@ from supervisor.output.refusals import refusal_text, waiting_text
 
 SILENT_WAIT_S = 2.0
 CONTEXT_EVERY_S = 0.25
-# The engine cannot exit while prices load, so a program that ends at once is spared them.
-PRICES_AFTER_S = 0.05
 MAX_SESSIONS = 1_000
 
 
@@ -142,7 +141,8 @@ class LocalMetering:
     async def coverage(self) -> Coverage:
         account = self.meter.terms().account
         try:
-            budgets = [standing.budget for standing in await self.metering.standings(account)]
+            found = await self.metering.read(lambda connection: budgets_binding(connection, account))
+            budgets = [budget for budget, _ in found]
         except DBAPIError:
             budgets = list(account.budgets)
         blocking = [budget for budget in budgets if budget.blocks]
@@ -164,13 +164,8 @@ class LocalMetering:
         metering.streams[self.run] = self.events
         metering.proxy.runs[self.token] = self.meter
         self._usable.start()
-        if terms.upstream or terms.account.budgets:
-            asyncio.get_running_loop().call_later(PRICES_AFTER_S, self._load_prices)
-
-    def _load_prices(self) -> None:
-        """They load while the agent starts. A call that comes sooner has them loaded at once."""
-        if self._ending is None:
-            self.metering.prices.begin_loading()
+        if self.parent and (terms.upstream or terms.account.budgets):
+            metering.prices.begin_loading()
 
     def accept(self, accepting: bool) -> None:
         self.meter.accepting = (

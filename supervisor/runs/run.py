@@ -36,6 +36,8 @@ if TYPE_CHECKING:
 
 MAX_LOGGED_LINE_BYTES = 2**20
 MAX_UNREPORTED_LINES = 2_000
+# The engine cannot exit while prices load, so a program that ends sooner than this is spared them.
+PRICES_AFTER_S = 0.05
 
 
 class Run:
@@ -71,6 +73,7 @@ class Run:
         self._child: Child | None = None
         self._outputs: list[Output] = []
         self._scratch: Scratch | None = None
+        self._needs_prices = plan.upstream is not None
         self._parser = UsageLineParser()
         self._stderr_lines = LineFramer(MAX_LOGGED_LINE_BYTES)
         self._unreported: list[UsageLine | None] = []
@@ -134,6 +137,10 @@ class Run:
         self.note(f"Run {self.id} started, as process {self._child.pid}.", quiet=True)
         if on_stdout:
             self._runtime.trees.add(child.tree)
+        if self._needs_prices and (service := self._runtime.metering):
+            # Prices load while the agent starts. A call that comes sooner has them loaded at once.
+            loading = asyncio.get_running_loop().call_later(PRICES_AFTER_S, service.prices.begin_loading)
+            child.exited.add_done_callback(lambda _: loading.cancel())
 
     async def _check_it_has_a_source(self, reads_usage_lines: bool) -> None:
         """With no upstream, a budget has only usage lines and the agents that the program starts to hold."""
@@ -161,9 +168,8 @@ class Run:
         await self._check_it_can_be_held()
         if plan.upstream is None and not plan.is_idle and (await self.metering.coverage()).has_any:
             self.note(NO_SOURCE_WARNING)
-            if runtime.metering:
-                # The budget can act on a usage line only once it is priced.
-                runtime.metering.prices.begin_loading()
+            # The budget can act on a usage line only once it is priced.
+            self._needs_prices = True
         self._scratch = Scratch(runtime.home, self.id)
         scratch, ours = self._scratch.path, self._as_parent
         waits = bool(plan.preset) and (await self.metering.coverage()).waits
