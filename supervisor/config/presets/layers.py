@@ -65,12 +65,12 @@ def variables(
         result[rules.variable] = json.dumps(theirs | {t: _asking(whole, t) for t in rules.tools})
     for name, file in layer.files.items():
         path = folder / f"{name.lower()}.json"
-        write_whole(path, json.dumps(merged(_first_of(file.over), file.document)).encode())
+        write_whole(path, json.dumps(merged(_first_of(file.over), file.document)).encode(), durable=False)
         result[name] = str(path)
     for name, entries in layer.dotenv.items():
         whole = entries | _assignments(layer.assignments, entries, given, own)
         lines = (f"{key}={json.dumps(value)}\n" for key, value in whole.items())
-        write_whole(folder / name, "".join(lines).encode())
+        write_whole(folder / name, "".join(lines).encode(), durable=False)
     return result
 
 

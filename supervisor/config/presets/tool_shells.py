@@ -63,5 +63,5 @@ def _statement(name: str, value: str | None) -> str:
 
 
 def _written(path: Path, lines: list[str]) -> Path:
-    write_whole(path, "\n".join([*lines, ""]).encode(errors="surrogateescape"))
+    write_whole(path, "\n".join([*lines, ""]).encode(errors="surrogateescape"), durable=False)
     return path
