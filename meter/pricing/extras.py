@@ -3,7 +3,6 @@
 import re
 import tomllib
 from collections.abc import Collection, Mapping
-from dataclasses import dataclass, field
 from datetime import date
 from decimal import Decimal
 from fractions import Fraction
@@ -11,11 +10,12 @@ from functools import cache
 from pathlib import Path
 from typing import Any
 
+from msgspec import Struct, field
+
 from meter.pricing.rates import UNITS, Rate, rate_of, scaled
 
 
-@dataclass(frozen=True)
-class Host:
+class Host(Struct, frozen=True):
     pattern: str
     provider: str
     source: str
@@ -23,16 +23,14 @@ class Host:
     facts: Mapping[str, str] = field(default_factory=dict)
 
 
-@dataclass(frozen=True)
-class Name:
+class Name(Struct, frozen=True):
     pattern: str
     facts: Mapping[str, str]
     source: str
     read: date
 
 
-@dataclass(frozen=True)
-class Alias:
+class Alias(Struct, frozen=True):
     provider: str
     pattern: str
     becomes: str
@@ -41,8 +39,7 @@ class Alias:
     listed_by: str = ""
 
 
-@dataclass(frozen=True)
-class Rule:
+class Rule(Struct, frozen=True):
     provider: str
     source: str
     read: date

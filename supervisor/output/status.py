@@ -1,8 +1,9 @@
 """The status line and its JSON form: what is spent, of which limit, and how much can still be used."""
 
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
 from typing import Any
+
+from msgspec import Struct
 
 from ledger.queries.plans import Plan, Share
 from ledger.rules.budgets import amount_text
@@ -20,8 +21,7 @@ from supervisor.output.usage import plural
 MAX_SHOWN_CALLS = 10
 
 
-@dataclass(frozen=True)
-class Status:
+class Status(Struct, frozen=True):
     """Of one `run`, or else of today. `budget` is the blocking budget that will run out first."""
 
     run: str | None

@@ -2,12 +2,12 @@
 
 import json
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass
 from functools import wraps
 from pathlib import Path
 from typing import Any
 
 import click
+from msgspec import Struct
 
 from ledger.errors import InvalidError
 from supervisor.config.settings import values
@@ -15,8 +15,7 @@ from supervisor.config.state.home import Home
 from supervisor.output.console import SCHEMA_VERSION, note
 
 
-@dataclass(frozen=True)
-class ResultFiles:
+class ResultFiles(Struct, frozen=True):
     result: Path | None
     summary: Path | None
 

@@ -1,9 +1,10 @@
 """What a preset is applied to, and what comes of it."""
 
 from collections.abc import Collection, Mapping, Sequence
-from dataclasses import dataclass
 from pathlib import Path
 from typing import Literal, NamedTuple
+
+from msgspec import Struct
 
 from supervisor.config.presets.providers import Provider
 
@@ -19,8 +20,7 @@ class OtherRoute(NamedTuple):
     openai_url: str
 
 
-@dataclass(frozen=True)
-class Situation:
+class Situation(Struct, frozen=True):
     """What a preset is applied to.
 
     `variables` fill in `{proxy_url}` and `{run_token}`; they are empty if no proxy is offered.
