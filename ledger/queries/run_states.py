@@ -10,7 +10,7 @@ from ledger.store import schema
 from ledger.store.live_engines import IsRunning
 
 
-class RunState(NamedTuple):
+class RunInfo(NamedTuple):
     """A key's `state` is `active`, `suspended`, `expired` or `revoked`. A run's is as `RunReport.ending`."""
 
     run: str
@@ -26,7 +26,7 @@ class RunState(NamedTuple):
 
 def run_states(
     connection: Connection, ids: Sequence[str], now_ms: int, is_running: IsRunning
-) -> dict[str, RunState]:
+) -> dict[str, RunInfo]:
     """The run of a dead engine is `lost` here at once. The ledger ends it only when another engine writes."""
     runs, engines, keys = schema.runs, schema.engines, schema.keys
     query = select(runs, keys.c.name, engines.c.machine, engines.c.process, engines.c.lease_until_ms)
@@ -46,7 +46,7 @@ def run_states(
             is_alive = (row.lease_until_ms or 0) >= now_ms if is_alive is None else is_alive
             state = "running" if is_alive else "lost"
         facts = (row.agent, row.labels, row.started_ms, row.parent, row.engine is None, row.name, row.metered)
-        found[row.id] = RunState(row.id, *facts, state)
+        found[row.id] = RunInfo(row.id, *facts, state)
     return found
 
 

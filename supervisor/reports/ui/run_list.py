@@ -6,7 +6,7 @@ from typing import Any, get_args
 
 from ledger.queries.reports import report
 from ledger.queries.run_costs import Kind, Order, RunCost, Spent, run_costs
-from ledger.queries.run_states import RunState
+from ledger.queries.run_states import RunInfo
 from supervisor.config.settings import values
 from supervisor.output.console import UNKNOWN
 from supervisor.output.usage import plural
@@ -67,11 +67,11 @@ def run_table(view: View, found: Sequence[RunCost], heading: str = "RUN OR KEY")
     return Table([heading, "STARTED", "STATE", "CALLS", "COST"], rows, ["CALLS", "COST"])
 
 
-def state_cell(run: RunState) -> Cell:
+def state_cell(run: RunInfo) -> Cell:
     return _STATES.get(run.state) or Cell(run.state)
 
 
-def _row(view: View, cost: RunCost, run: RunState) -> Row:
+def _row(view: View, cost: RunCost, run: RunInfo) -> Row:
     labels, own, inside = json.loads(run.labels), cost.own, cost.inside
     about = [
         run.agent,

@@ -7,7 +7,7 @@ from sqlalchemy import Connection
 
 from ledger.queries.breakdowns import Part, scopes_within
 from ledger.queries.events import read_events
-from ledger.queries.run_states import RunState, run_states
+from ledger.queries.run_states import RunInfo, run_states
 from ledger.queries.selection import Selection
 from ledger.rules.scopes import Scope
 from meter.pricing.prices import Prices
@@ -51,7 +51,7 @@ class View:
         """The agents and labels that the viewer may know of."""
         return scopes_within(self.connection, self.visible)
 
-    def states(self, runs: list[str]) -> dict[str, RunState]:
+    def states(self, runs: list[str]) -> dict[str, RunInfo]:
         """Someone else's run may have a call that is the viewer's. Its name and labels are then hidden."""
         states = run_states(self.connection, runs, self.now_ms, engine_is_running)
         return {
