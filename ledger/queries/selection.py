@@ -1,6 +1,7 @@
 """The part of the ledger that a query is about."""
 
 import json
+from collections.abc import Iterator
 from dataclasses import dataclass
 
 from sqlalchemy import ColumnElement, Connection, and_, exists, func, or_, select
@@ -9,7 +10,7 @@ from ledger.errors import NotFoundError
 from ledger.rules.scopes import EVERYTHING, Scope, agent_scope, label_scope
 from ledger.rules.windows import FOREVER, Span
 from ledger.store import schema
-from ledger.store.rollups import ALL_TIME, family
+from ledger.store.rollups import ALL_TIME, Slice, family, slices
 from ledger.store.scope_index import series_ids
 
 
@@ -24,6 +25,20 @@ class Selection:
 
     def runs(self, connection: Connection) -> list[str] | None:
         return None if self.run is None else family(connection, self.run)
+
+    def slices(
+        self, connection: Connection, by_labels: bool = True, grain_ms: int = ALL_TIME
+    ) -> Iterator[Slice]:
+        """Sums that together cover the selected calls. The options are those of `rollups.slices`."""
+        return slices(
+            connection,
+            self.span,
+            agent=self.agent,
+            runs=self.runs(connection),
+            where=self.of_labels(),
+            by_labels=by_labels,
+            grain_ms=grain_ms,
+        )
 
     def has_labels(self, labels: str) -> bool:
         return not self.labels or set(self.labels) <= json.loads(labels).items()

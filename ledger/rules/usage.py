@@ -10,7 +10,7 @@ from ledger.rules.scopes import Scope, shared_scopes
 # No real call comes near this; a count above it is a fault of whoever stated it.
 MAX_CALL_TOKENS = 10**9
 
-Tier = Literal["observed", "self-reported"]
+
 Basis = Literal["provider", "estimate", "hold", "none"]
 Outcome = Literal["ok", "error", "refused", "cut", "lost", "pending", "unmetered"]
 PricedBy = Literal["setting", "reply", "user-rate", "price-data", "operator"]

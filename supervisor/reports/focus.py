@@ -17,7 +17,6 @@ from ledger.rules.money import decimal_text
 from ledger.rules.totals import Totals
 from ledger.rules.windows import DAY_MS, FOREVER, Span, span_of
 from ledger.store.database import Database
-from ledger.store.rollups import slices
 from supervisor.config.settings.discounts import payee
 from supervisor.output.console import note
 from supervisor.output.usage import plural
@@ -63,14 +62,7 @@ def _months(database: Database, span: Span) -> Iterator[Span]:
 
 def _grouped(connection: Connection, selection: Selection) -> dict[Key, Totals]:
     groups: dict[Key, Totals] = defaultdict(Totals)
-    for series, sums, _, at_ms in slices(
-        connection,
-        selection.span,
-        agent=selection.agent,
-        runs=selection.runs(connection),
-        where=selection.of_labels(),
-        grain_ms=DAY_MS,
-    ):
+    for series, sums, _, at_ms in selection.slices(connection, grain_ms=DAY_MS):
         if is_invoiced(series):
             key = (at_ms - at_ms % DAY_MS, series.provider, series.model, series.agent, series.labels)
             groups[key].add(series, sums)

@@ -11,7 +11,6 @@ from ledger.queries.breakdowns import scopes_within
 from ledger.queries.reports import LABEL, report_rows
 from ledger.queries.run_reports import RunReport, run_reports
 from ledger.store.database import Database
-from ledger.store.rollups import slices
 from supervisor.reports.budget_table import budget_table, read_budgets
 from supervisor.reports.figures import (
     count_cell,
@@ -83,14 +82,7 @@ def _reconciliation(connection: Connection, query: Query) -> dict[str, Any]:
     tokens: dict[str, Counter[str]] = defaultdict(Counter)
     verdicts: Counter[str] = Counter()
     selection = query.selection
-    for series, sums, _, _ in slices(
-        connection,
-        selection.span,
-        agent=selection.agent,
-        runs=selection.runs(connection),
-        where=selection.of_labels(),
-        by_labels=False,
-    ):
+    for series, sums, _, _ in selection.slices(connection, by_labels=False):
         if sums.tokens:
             for tier in (
                 *([] if series.kind == "excess" else [series.tier]),
