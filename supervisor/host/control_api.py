@@ -12,6 +12,7 @@ from collections.abc import Awaitable, Callable
 from contextlib import suppress
 from typing import Any, TypeVar
 
+import msgspec
 from aiohttp import web
 from sqlalchemy.exc import DBAPIError
 
@@ -36,17 +37,30 @@ MAX_REQUEST_BYTES = 128 * 2**20
 _LOCAL_PEERPID = (0, 2)
 _STATUSES = {2: 400, 3: 404, 4: 409, 6: 504, 7: 402, 9: 403}
 
-_T = TypeVar("_T")
-_EXPECTED = {
-    bool: "true or false",
-    str: "a string",
-    float: "a number",
-    list: "a list of strings",
-    dict: "an object of strings",
-}
+_Body = TypeVar("_Body", bound=msgspec.Struct)
 _Handler = Callable[[web.Request], Awaitable[web.StreamResponse]]
 
 log = logging.getLogger("tallygate")
+
+
+class _Start(msgspec.Struct):
+    new_session: bool | None = None
+    environment: dict[str, str] | None = None
+
+
+class _Prompt(msgspec.Struct):
+    prompt: str | None = None
+    wait: bool | None = None
+
+
+class _Job(msgspec.Struct):
+    prompt: str | None = None
+    command: list[str] | None = None
+    name: str | None = None
+    settings: dict[str, str] | None = None
+    timeout_s: float | None = None
+    environment: dict[str, str] | None = None
+    cwd: str | None = None
 
 
 class Control:
@@ -167,11 +181,9 @@ class Control:
         return _answer(await self._status(request.match_info["name"]))
 
     async def _start(self, request: web.Request) -> web.Response:
-        name, body = request.match_info["name"], await _body(request, "new_session", "environment")
+        name, body = request.match_info["name"], await _body(request, _Start)
         started = await self._engine.start(
-            name,
-            new_session=_field(body, "new_session", bool) or False,
-            environment=_environment(request, body),
+            name, new_session=bool(body.new_session), environment=_environment(request, body.environment)
         )
         return _answer(await self._status(name) | {"notes": started.notes})
 
@@ -195,11 +207,10 @@ class Control:
         return _answer({"cancelled": await self._engine.cancel(request.match_info["name"])})
 
     async def _prompt(self, request: web.Request) -> web.StreamResponse:
-        body = await _body(request, "prompt", "wait")
-        text, waits = _field(body, "prompt", str) or "", _field(body, "wait", bool)
+        body = await _body(request, _Prompt)
         self._check_callers_run(request, "Prompting")
-        turn = await self._engine.send(request.match_info["name"], text)
-        if not waits:
+        turn = await self._engine.send(request.match_info["name"], body.prompt or "")
+        if not body.wait:
             return _answer({"sent": True}, 202)
         response = web.StreamResponse(headers={"Content-Type": "application/x-ndjson"})
         # The turn carries on if the caller leaves.
@@ -220,48 +231,34 @@ class Control:
         return _answer(read_job(self._metering.home, request.match_info["id"]).as_json())
 
     async def _start_job(self, request: web.Request) -> web.Response:
-        body = await _body(
-            request, "prompt", "command", "name", "settings", "timeout_s", "environment", "cwd"
-        )
+        body = await _body(request, _Job)
+        environment = _environment(request, body.environment)
         launch = Launch(
-            _field(body, "command", list) or (),
-            _field(body, "name", str),
-            _field(body, "settings", dict) or {},
-            _environment(request, body),
-            _field(body, "cwd", str) or os.getcwd(),
+            body.command or (), body.name, body.settings or {}, environment, body.cwd or os.getcwd()
         )
-        return _answer(
-            await self._jobs.start(
-                launch, _field(body, "prompt", str) or "", _field(body, "timeout_s", float)
-            )
-        )
+        return _answer(await self._jobs.start(launch, body.prompt or "", body.timeout_s))
 
     async def _cancel_job(self, request: web.Request) -> web.Response:
         return _answer(await self._jobs.cancel(request.match_info["id"]))
 
 
-async def _body(request: web.Request, *known: str) -> dict[str, Any]:
+async def _body(request: web.Request, shape: type[_Body]) -> _Body:
     if has_too_many_values(data := await request.read()):
         raise InvalidError(f"The body has more than {MAX_VALUES:,} JSON values.")
     try:
-        body = json.loads(data or b"{}", parse_int=float)
+        # Unlike msgspec, this takes the escapes that stand for bytes in an argument that is not UTF-8.
+        body = json.loads(data or b"{}")
     except (ValueError, RecursionError):
         body = None
     if not isinstance(body, dict):
         raise InvalidError("The body must be a JSON object.")
+    known = [each.name for each in msgspec.structs.fields(shape)]
     if unknown := sorted(body.keys() - known):
         raise InvalidError(f"There is no field {unknown[0][:80]!r}. The fields are: {', '.join(known)}.")
-    return body
-
-
-def _field(body: dict[str, Any], name: str, kind: type[_T]) -> _T | None:
-    value = body.get(name)
-    if value is None:
-        return None
-    texts = [*value, *value.values()] if isinstance(value, dict) else value if isinstance(value, list) else ()
-    if not isinstance(value, kind) or not all(isinstance(text, str) for text in texts):
-        raise InvalidError(f"`{name}` must be {_EXPECTED[kind]}.")
-    return value
+    try:
+        return msgspec.convert(body, shape)
+    except msgspec.ValidationError as error:
+        raise InvalidError(f"The body cannot be used: {error}.") from None
 
 
 def _line(document: dict[str, Any]) -> bytes:
@@ -272,9 +269,8 @@ def _answer(document: dict[str, Any], status: int = 200) -> web.Response:
     return web.Response(body=_line(document), status=status, content_type="application/json")
 
 
-def _environment(request: web.Request, body: dict[str, Any]) -> dict[str, str]:
+def _environment(request: web.Request, given: dict[str, str] | None) -> dict[str, str]:
     """What a caller inside a run has the host start is nested in that run, whatever variables it sends."""
-    given = _field(body, "environment", dict)
     return (markers.outside(os.environ) if given is None else given) | markers.marker(_caller(request))
 
 
