@@ -24,10 +24,22 @@ def imported(*command):
 
 @pytest.mark.parametrize(
     ("command", "needless"),
-    [("budget list", FOR_RUNS), ("runs", FOR_RUNS | {"psutil"}), ("exec -- true", {"supervisor.host"})],
+    [
+        ("budget list", FOR_RUNS),
+        ("runs", FOR_RUNS | {"psutil"}),
+        ("exec -- true", {"genai_prices", "supervisor.host"}),
+    ],
 )
 def test_a_command_imports_only_what_it_needs(command, needless):
     Home.open().database().close()
     found = imported(*TALLYGATE[1:], *command.split())
     assert "sqlalchemy.dialects.sqlite.base" in found
     assert found & (NEVER | needless) == set()
+
+
+def test_prices_load_while_the_program_starts_and_before_it_calls(upstream):
+    command = [sys.executable, "-X", "importtime", *TALLYGATE[1:], "exec", "--upstream", upstream.url, "cat"]
+    with subprocess.Popen(command, stdin=subprocess.PIPE, stderr=subprocess.PIPE, text=True) as run:
+        assert any(line.endswith(" genai_prices\n") for line in run.stderr)
+        run.communicate()
+    assert run.returncode == 0
