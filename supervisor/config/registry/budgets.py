@@ -38,6 +38,15 @@ TERMS = {
     "budget.overdraft": "overdraft",
     "budget.contact": "contact",
 }
+# The same terms, as `budget set` and a team's file name them.
+TERM_OPTIONS = {
+    "action": "budget.breach_action",
+    "tz": "budget.timezone",
+    "thresholds": "budget.thresholds",
+    "webhook": "budget.webhook",
+    "overdraft": "budget.overdraft",
+    "contact": "budget.contact",
+}
 
 log = logging.getLogger("tallygate")
 

@@ -22,16 +22,7 @@ from supervisor.output.budget_json import standing_json
 from supervisor.output.budgets import added_text, budget_text, scope_text, set_text, tighter_text, top_up_text
 from supervisor.output.console import UNKNOWN
 
-# The options that are a budget's terms, and the settings that say the same.
-_TERMS = {
-    "action": "budget.breach_action",
-    "tz": "budget.timezone",
-    "thresholds": "budget.thresholds",
-    "webhook": "budget.webhook",
-    "overdraft": "budget.overdraft",
-    "contact": "budget.contact",
-}
-# The others could lift a limit, or make the gateway post to an address.
+# The other terms could lift a limit, or make the gateway post to an address.
 _TERMS_OF_A_LEAD = ("thresholds", "contact")
 _NO_SCOPE = (
     "Give one scope: --agent NAME, --label KEY=VALUE, --model PATTERN or --all; or, to set, --run RUN."
@@ -122,7 +113,7 @@ def window_in(request: Scoped) -> Window | None:
 def terms_in(request: SetBudget) -> dict[str, str]:
     """The terms that are given, as settings."""
     given = {}
-    for option, key in _TERMS.items():
+    for option, key in budgets.TERM_OPTIONS.items():
         if (text := getattr(request, option)) is not None:
             try:
                 budgets.terms_in({key: text})
@@ -144,7 +135,11 @@ def set_budget(home: Home, caller: Caller, request: SetBudget) -> BudgetChanged:
         raise InvalidError("--run changes only the amount of a run's own limit. Leave out the other options.")
     window = "per_run" if scope.kind == "run" else window or "cumulative"
     if lead := Lead.of(home, caller):
-        if kept := [name for name, key in _TERMS.items() if key in given and name not in _TERMS_OF_A_LEAD]:
+        if kept := [
+            name
+            for name, key in budgets.TERM_OPTIONS.items()
+            if key in given and name not in _TERMS_OF_A_LEAD
+        ]:
             raise PolicyError(f"Only an admin may set a budget's --{kept[0]}.")
         scope = run_scope(lead.key_named(scope.name).run) if scope.kind == "run" else lead.spelt(scope)
     check = _as(lead, lambda lead: lead.check_limit(scope, unit, window, limit))

@@ -20,16 +20,6 @@ from supervisor.config.state.credentials import is_private
 from supervisor.host.team.tables import RENAMED, TABLES, BudgetTable, TeamFile
 from supervisor.host.team.team import Team, key_of
 
-# The fields of a budget that are terms, and the settings that say the same.
-TERMS = {
-    "action": "budget.breach_action",
-    "tz": "budget.timezone",
-    "thresholds": "budget.thresholds",
-    "webhook": "budget.webhook",
-    "overdraft": "budget.overdraft",
-    "contact": "budget.contact",
-}
-
 _T = TypeVar("_T")
 _S = TypeVar("_S", bound=msgspec.Struct)
 
@@ -188,7 +178,7 @@ class _Reader:
         if table.model is not None:
             scopes = [each.for_model(read("model", values.model_pattern)) for each in scopes or [EVERYTHING]]
         terms = {}
-        for field, key in TERMS.items():
+        for field, key in budgeting.TERM_OPTIONS.items():
             if (text := getattr(table, field)) is not None:
                 with self._at(*place, field):
                     budgeting.terms_in({key: text})
