@@ -1,40 +1,29 @@
-"""Connect to a ledger on SQLite or PostgreSQL, and bring its schema up to date."""
+"""An open ledger: its consistent views, its clock, its backup, and the causes of its failures."""
 
 import os
 import shutil
-import socket
 import tempfile
 import time
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager, suppress
-from functools import cache
 from pathlib import Path
-from typing import Any, Self
+from typing import Self
 
-import sqlalchemy
-from sqlalchemy import URL, Connection, Engine, event
-from sqlalchemy.exc import ArgumentError, DBAPIError, DisconnectionError
+from sqlalchemy import Connection
+from sqlalchemy.exc import DBAPIError
 
 from ledger.errors import InvalidError, TallygateError, WrongStateError
-from ledger.store.file_locks import wait_for_lock
+from ledger.store.connections import COMMAND_ANSWER_WAIT_S, connect, sqlite_engine
+from ledger.store.formats import latest_revision, migrate, revision_of
 from ledger.store.live_engines import IsRunning, live_engines
 from ledger.store.lock_holders import holder_text
 from ledger.store.syncing import sync
 from ledger.store.watchdog import Watchdog
 
-MIGRATIONS = Path(__file__).with_name("migrations")
-LOCK_WAIT_S = 15
-CONNECT_WAIT_S = 5
-UPGRADE_WAIT_S = 600
 # PostgreSQL ends a writer that goes silent while it holds the lock, so a frozen host cannot stall others.
 SILENT_WRITER_S = 3
-# How long PostgreSQL may take over one statement.
-# An engine's are all quick, but a command may read everything.
-ENGINE_ANSWER_WAIT_S = 8
-COMMAND_ANSWER_WAIT_S = 600
 POSTGRES_NOW_MS = "CAST(EXTRACT(EPOCH FROM clock_timestamp()) * 1000 AS BIGINT)"
 DISK_FULL = "the disk is full"
-_MIGRATION_LOCK = 0x7A11_76A7E
 _NEARLY_FULL_BYTES = 2**20
 
 
@@ -155,112 +144,26 @@ class Database:
         path = Path(str(self)).absolute()
         log_file = path.with_name(f"{path.name}-wal")
         options = "mode=ro" if log_file.exists() else "mode=ro&immutable=1"
-        self.engine = _sqlite_engine(path, f"{path.as_uri()}?{options}")
+        self.engine = sqlite_engine(path, f"{path.as_uri()}?{options}")
         with suppress(DBAPIError), self.engine.connect() as connection:
-            if self._revision(connection) == latest_revision():
+            if revision_of(connection, str(self)) == latest_revision():
                 return
         # It is of an earlier format, or its log must be replayed, and only a copy can be changed.
         self.engine.dispose()
         folder = Path(self._copies.enter_context(tempfile.TemporaryDirectory(prefix="tallygate-")))
         for file in filter(Path.exists, (path, log_file)):
             shutil.copyfile(file, folder / file.name)
-        self.engine = _sqlite_engine(folder / path.name)
+        self.engine = sqlite_engine(folder / path.name)
         self._migrate(True, lambda machine, process: False)
 
     def _migrate(self, may_upgrade: bool, is_running: IsRunning) -> None:
-        # Alembic takes longer to import than most commands take to run, so look first.
         with self.engine.connect() as connection:
-            revision = self._revision(connection)
-            if revision == latest_revision():
-                if not self.sqlite or connection.exec_driver_sql("PRAGMA journal_mode").scalar() == "wal":
-                    return
-            elif revision and not may_upgrade:
-                raise WrongStateError(
-                    f"The ledger at {self} is in format {int(revision)}, and this release needs format "
-                    f"{self.format}. Stop every engine of the earlier release, back the database up, and "
-                    "run: tallygate migrate"
-                )
-            elif revision:
-                # A refusal should not make the engines wait for a lock.
-                self._refuse_under_engines(connection, revision, is_running)
-            with self._alone(connection):
-                if (revision := self._revision(connection)) != latest_revision():
-                    if revision:
-                        if not self.sqlite:
-                            connection.exec_driver_sql("LOCK TABLE head")
-                        self._refuse_under_engines(connection, revision, is_running)
-                    _upgrade(connection)
-                    self.earlier_format = int(revision) if revision else None
-                connection.commit()
-
-    def _refuse_under_engines(self, connection: Connection, revision: str, is_running: IsRunning) -> None:
-        if engines := live_engines(connection, self.now_ms(connection), is_running):
-            raise WrongStateError(
-                f"The ledger at {self} is in format {int(revision)}, and cannot be migrated to format "
-                f"{self.format} while an earlier release is using it: {', '.join(engines)}. Stop that, or "
-                "let it finish, and try again. An engine that was killed elsewhere counts for 30 s more."
+            self.earlier_format = migrate(
+                connection,
+                str(self),
+                may_upgrade,
+                lambda: live_engines(connection, self.now_ms(connection), is_running),
             )
-
-    def _revision(self, connection: Connection) -> str | None:
-        if not connection.dialect.has_table(connection, "alembic_version"):
-            return None
-        revision: str | None = connection.exec_driver_sql("SELECT version_num FROM alembic_version").scalar()
-        if revision is not None and revision not in _known_revisions():
-            raise WrongStateError(
-                f"The ledger at {self} was written by a newer release of Tallygate, and is left untouched. "
-                "Upgrade Tallygate to open it."
-            )
-        return revision
-
-    @contextmanager
-    def _alone(self, connection: Connection) -> Iterator[None]:
-        if not self.sqlite:
-            connection.exec_driver_sql(f"SET LOCAL lock_timeout = '{UPGRADE_WAIT_S}s'")
-            connection.exec_driver_sql(f"SELECT pg_advisory_xact_lock({_MIGRATION_LOCK})")
-            yield
-            return
-        # A change of journal mode does not wait for SQLite's own locks, so lock the folder around it.
-        folder = os.open(Path(str(self)).parent, os.O_RDONLY)
-        try:
-            wait_for_lock(folder, f"the upgrade of {self}", UPGRADE_WAIT_S)
-            connection.exec_driver_sql("PRAGMA journal_mode = WAL")
-            connection.exec_driver_sql("BEGIN IMMEDIATE")
-            yield
-        finally:
-            os.close(folder)
-
-
-def _upgrade(connection: Connection) -> None:
-    from alembic import command
-    from alembic.config import Config
-
-    config = Config(attributes={"connection": connection})
-    config.set_main_option("script_location", str(MIGRATIONS).replace("%", "%%"))
-    with _interruptible():
-        command.upgrade(config, "head")
-
-
-@contextmanager
-def _interruptible() -> Iterator[None]:
-    """Ctrl-C closes the connection, so Alembic fails as it tidies up. That must not hide the Ctrl-C."""
-    try:
-        yield
-    except Exception as error:
-        earlier = error.__context__
-        while isinstance(earlier, Exception):
-            earlier = earlier.__context__
-        if earlier:
-            raise earlier from None
-        raise
-
-
-def latest_revision() -> str:
-    return _known_revisions()[-1]
-
-
-@cache
-def _known_revisions() -> list[str]:
-    return sorted(path.name.partition("_")[0] for path in (MIGRATIONS / "versions").glob("[0-9]*.py"))
 
 
 def is_locked(error: BaseException) -> bool:
@@ -274,104 +177,3 @@ def cause_of(error: BaseException) -> str:
     """The driver's own first line, without the statement or its values."""
     cause = error.orig if isinstance(error, DBAPIError) else error
     return str(cause).strip().partition("\n")[0] or type(cause).__name__
-
-
-def connect(address: str | Path, watchdog: Watchdog | None = None) -> Engine:
-    expected = "TALLYGATE_DATABASE_URL must look like postgresql://user:password@host/database."
-    try:
-        url = (
-            URL.create("sqlite", database=str(address))
-            if isinstance(address, Path)
-            else sqlalchemy.make_url(address)
-        )
-    except (ArgumentError, ValueError):
-        raise InvalidError(expected) from None
-    if url.get_backend_name() == "sqlite" and url.database:
-        return _sqlite(Path(url.database))
-    if url.get_backend_name() in ("postgres", "postgresql"):
-        return _postgres(url, watchdog or Watchdog(COMMAND_ANSWER_WAIT_S))
-    raise InvalidError(expected)
-
-
-def _sqlite(path: Path) -> Engine:
-    if not os.path.exists(path):
-        # SQLite gives its WAL files the mode of this one. Closing a descriptor drops a process's locks
-        # on a file, which is why one that exists is not touched.
-        try:
-            path.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
-            path.touch(mode=0o600)
-        except OSError as error:
-            raise TallygateError(
-                f"Cannot create the ledger at {path}: {error.strerror}. "
-                "Set TALLYGATE_HOME to a folder that you can write to."
-            ) from None
-    return _sqlite_engine(path)
-
-
-def _sqlite_engine(path: Path, uri: str | None = None) -> Engine:
-    engine = sqlalchemy.create_engine(
-        URL.create("sqlite", database=str(path)),
-        connect_args={
-            "timeout": LOCK_WAIT_S,
-            "isolation_level": None,
-            "check_same_thread": False,
-            "cached_statements": 512,
-            "uri": uri is not None,
-        },
-        hide_parameters=True,
-    )
-
-    @event.listens_for(engine, "do_connect")
-    def located(_: object, __: object, arguments: list[Any], ___: object) -> None:
-        arguments[0] = uri or arguments[0]
-
-    @event.listens_for(engine, "connect")
-    def durable(connection: Any, _: object) -> None:
-        connection.execute("PRAGMA synchronous = FULL")
-        # Without this, a commit on macOS reaches only the drive's cache.
-        connection.execute("PRAGMA fullfsync = ON")
-
-    return engine
-
-
-def _postgres(url: URL, watchdog: Watchdog) -> Engine:
-    defaults = {
-        "connect_timeout": str(CONNECT_WAIT_S),
-        "tcp_user_timeout": str(ENGINE_ANSWER_WAIT_S * 1000),
-        "keepalives_idle": str(ENGINE_ANSWER_WAIT_S),
-        "keepalives_interval": "2",
-        # An error about the lock names its holder by this.
-        "application_name": f"tallygate {os.getpid()} on {socket.gethostname()}",
-        "client_encoding": "utf8",
-    }
-    try:
-        engine = sqlalchemy.create_engine(
-            url.set(drivername="postgresql+psycopg", query={**defaults, **url.query}),
-            isolation_level="READ COMMITTED",
-            # A pooler in transaction mode gives each transaction any session, so none may keep a statement.
-            connect_args={"prepare_threshold": None},
-            hide_parameters=True,
-        )
-    except ImportError:
-        raise InvalidError(
-            "PostgreSQL needs the `postgres` extra: install Tallygate as '.[postgres]'."
-        ) from None
-
-    @event.listens_for(engine, "connect", insert=True)
-    def watched(connection: Any, _: object) -> None:
-        watchdog.expect_answer(connection)
-
-    @event.listens_for(engine, "before_cursor_execute")
-    def timed(connection: Connection, *_: object) -> None:
-        watchdog.expect_answer(connection.connection.driver_connection)
-
-    @event.listens_for(engine, "checkout")
-    def alive(connection: Any, *_: object) -> None:
-        """A pooled connection may have died or gone silent, and the pool then opens another."""
-        watchdog.expect_answer(connection, CONNECT_WAIT_S)
-        try:
-            engine.dialect.do_ping(connection)
-        except engine.dialect.loaded_dbapi.Error as error:
-            raise DisconnectionError from error
-
-    return engine

@@ -10,7 +10,8 @@ from sqlalchemy.dialects import sqlite
 from sqlalchemy.exc import DBAPIError
 
 from ledger.errors import WrongStateError
-from ledger.store.database import POSTGRES_NOW_MS, SILENT_WRITER_S, Database, latest_revision
+from ledger.store.database import POSTGRES_NOW_MS, SILENT_WRITER_S, Database
+from ledger.store.formats import latest_revision
 
 # Rows go in one statement, not through `executemany`: SQLite's driver gives up the interpreter for every row,
 # and each time the event loop takes it there are two thread switches.

@@ -21,7 +21,8 @@ from ledger.rules.scopes import Scope, run_scopes
 from ledger.rules.usage import Series, Sums
 from ledger.rules.windows import QUARTER_MS, Span
 from ledger.store import schema
-from ledger.store.database import LOCK_WAIT_S, Database, is_locked
+from ledger.store.connections import LOCK_WAIT_S
+from ledger.store.database import Database, is_locked
 from ledger.store.lock_holders import ask_frozen_holder_to_let_go
 from ledger.store.rollups import RollupKey, compute_balance, rollup_keys
 from ledger.store.scope_index import index_rows

@@ -16,7 +16,8 @@ from ledger.rules.admission import Refusal, waits_for_top_up
 from ledger.rules.budgets import Account, Standing
 from ledger.rules.commands import Owner
 from ledger.rules.events import Committed, Event, LedgerEvent
-from ledger.store.database import ENGINE_ANSWER_WAIT_S, Database
+from ledger.store.connections import ENGINE_ANSWER_WAIT_S
+from ledger.store.database import Database
 from ledger.store.stored_budgets import standings
 from ledger.writer.writer import Writer
 from meter.pricing.prices import Prices

@@ -9,7 +9,8 @@ import sqlalchemy
 from alembic import command
 from alembic.config import Config
 
-from ledger.store.database import MIGRATIONS, connect
+from ledger.store.connections import connect
+from ledger.store.formats import MIGRATIONS
 from ledger.transactions.keys import find_key
 from supervisor import Engine
 from supervisor.config.state import secrets

@@ -6,7 +6,7 @@ from alembic import context
 from sqlalchemy import Connection
 
 from ledger.errors import WrongStateError
-from ledger.store.database import connect
+from ledger.store.connections import connect
 from ledger.store.live_engines import live_engines
 from ledger.store.location import ledger_address, state_folder
 from ledger.store.schema import metadata

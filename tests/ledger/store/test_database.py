@@ -25,7 +25,8 @@ ROOT = Path(__file__).parents[3]
 OPEN_ON_CUE = """
 import sys
 import alembic.command
-from ledger.store.database import Database, connect
+from ledger.store.database import Database
+from ledger.store.connections import connect
 connect(sys.argv[1])
 print(flush=True)
 sys.stdin.read()

@@ -12,7 +12,9 @@ from sqlalchemy import Engine, event
 
 from ledger.errors import WrongStateError
 from ledger.queries.events import read_events
-from ledger.store.database import MIGRATIONS, Database, connect
+from ledger.store.connections import connect
+from ledger.store.database import Database
+from ledger.store.formats import MIGRATIONS
 from supervisor.output.events import event_text
 from supervisor.process import processes
 from tests.ledger.rig import Rig
