@@ -11,11 +11,12 @@ from meter.transport.upstream import TOKEN_PREFIX
 from supervisor.config.planning import child_agents, environment, loosening
 from supervisor.config.planning.configuration import Configuration
 from supervisor.config.planning.destinations import other_routes, sdk_variables
+from supervisor.config.planning.exported_upstreams import exported_upstreams
 from supervisor.config.planning.launch import Launch
 from supervisor.config.planning.parents import parent_in
+from supervisor.config.planning.provider_keys import ProviderKeys
 from supervisor.config.planning.repository import git_labels
 from supervisor.config.planning.shims import SHIMS, real_programs
-from supervisor.config.planning.upstreams import UpstreamFinder
 from supervisor.config.presets import (
     Invocation,
     Situation,
@@ -64,8 +65,9 @@ class Plan(Configuration):
         self._choose_main()
         # The agent itself is told of these. The others are for what it starts.
         self._for_agent = list(self.destinations)
-        finder = UpstreamFinder(self.settings, self.preset, launch.environment, None, self.notes, self.parent)
-        self.destinations += finder.exported(self._for_agent) if self._for_agent or not self.preset else ()
+        if self._for_agent or not self.preset:
+            keys = ProviderKeys(launch.environment, None, self.preset, self.parent, self.notes)
+            self.destinations += exported_upstreams(keys, self.settings, self._for_agent)
         self._check_placeholders()
         self.usual_labels |= git_labels(Path(os.path.realpath(self.working_folder)))
         if self.settings.group("cost") and any(each.is_inherited for each in self.destinations):

@@ -1,6 +1,6 @@
-"""Find a run's upstreams and their keys, from its settings, its preset and the caller's variables."""
+"""Choose a run's upstreams, from its settings, its preset and the caller's variables."""
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 from urllib.parse import urlsplit
@@ -11,11 +11,10 @@ from meter.transport.upstream import TOKEN_PREFIX, Upstream
 from supervisor.config.planning import clouds, logins
 from supervisor.config.planning.destinations import PLAIN, Destination
 from supervisor.config.planning.parents import Parent
+from supervisor.config.planning.provider_keys import ProviderKeys
 from supervisor.config.presets import Preset, providers
 from supervisor.config.presets.providers import PROVIDERS, Provider
-from supervisor.config.settings import values
 from supervisor.config.settings.settings import Settings, upstream_names
-from supervisor.config.state import secrets
 
 # The name of the upstream at which a nested agent pays with its own login.
 _LOGIN = "login"
@@ -37,6 +36,10 @@ class UpstreamFinder:
     @property
     def usual_providers(self) -> list[Provider]:
         return [PROVIDERS[name] for name in (self.preset.providers if self.preset else ())]
+
+    @property
+    def _keys(self) -> ProviderKeys:
+        return ProviderKeys(self.environment, self.secrets_file, self.preset, self.parent, self.notes)
 
     def find(self) -> list[Destination]:
         """The run's own come first, and then those of its parent."""
@@ -60,47 +63,6 @@ class UpstreamFinder:
                 found = [] if self.settings["provider.own_login"] is False else self._usual_login(preset)
         by_name = {each.name: each for each in found}
         return [*by_name.values(), *(each for each in inherited if each.name not in by_name)]
-
-    def exported(self, found: Sequence[Destination]) -> Iterator[Destination]:
-        """The other providers whose keys are exported, for the scripts and the agents that a run starts.
-
-        An SDK that already leads to one of the `found`, or that the user points by hand, is left alone.
-        """
-        if self.parent and self.parent.is_fenced:
-            return
-        taken = set(self.settings.group("agent"))
-        for each in found:
-            taken |= self._variables_taken_by(each, each is found[0])
-        for provider in PROVIDERS.values():
-            variable, key = self._exported_key(provider)
-            if key is None or provider.is_cloud or any(each.name == provider.id for each in found):
-                continue
-            try:
-                url = self._users_url(provider) or provider.base_url
-            except InvalidError as error:
-                self.notes.append(f"{variable} is withheld, because its address cannot be used. {error}")
-                continue
-            ours = providers.own_variables(provider, url, "", "")
-            if ours and "*" not in url and taken.isdisjoint([variable, *ours]):
-                self.notes.append(f"Calls to {urlsplit(url).netloc} are metered, with the key in {variable}.")
-                host = providers.provider_at(url)
-                is_plan = key.startswith(CLAUDE_PLAN_PREFIX)
-                header = "Authorization" if is_plan else host.key_header if host else None
-                upstream = Upstream(url, key, header, is_plan)
-                yield Destination(provider.id, upstream, providers.provider_name(url), provider, url)
-
-    def _variables_taken_by(self, destination: Destination, is_main: bool) -> set[str]:
-        kind, url = destination.kind, destination.upstream.base_url
-        taken = set(providers.own_variables(kind, url, "", "")) if kind else set()
-        if not is_main or (destination.is_named and not self.preset):
-            return taken
-        if len(usual := self.usual_providers) == 1:
-            taken |= {*usual[0].key_variables}
-        if not self.preset and destination.name != PLAIN:
-            return taken
-        api = self.preset.api(kind) if self.preset else kind and kind.api
-        routed = set(providers.routing_variables(url, "", "", api))
-        return taken | (routed if api in (None, "openai") else routed - {"OPENAI_BASE_URL", "OPENAI_API_KEY"})
 
     def _own_login(self, preset: Preset) -> Iterator[Destination]:
         """An agent that has no key would pay with its login, unmetered."""
@@ -142,7 +104,7 @@ class UpstreamFinder:
             yield self._cloud(PLAIN, kind, url, key, self.environment)
             return
         if key is None and not own_login:
-            key = self._key_for(url, usual[0] if len(usual) == 1 else None, "provider.api_key")
+            key = self._keys.key_for(url, usual[0] if len(usual) == 1 else None, "provider.api_key")
         yield self._at(PLAIN, url, key, kind)
 
     def _named(self, name: str) -> Destination:
@@ -161,7 +123,7 @@ class UpstreamFinder:
             raise InvalidError(f"The upstream {name} has no address. Set upstreams.{name}.base_url.")
         else:
             url = url or self._usual_url(kind, region)
-            key = key or self._key_for(url, kind, f"upstreams.{name}.api_key")
+            key = key or self._keys.key_for(url, kind, f"upstreams.{name}.api_key")
             found = self._at(name, url, key, kind)
         provider = prices or (host.id if host else name)
         return replace(found, provider=provider, prices=prices or (url if host else name), is_named=True)
@@ -178,11 +140,11 @@ class UpstreamFinder:
     def _usual(self) -> Iterator[Destination]:
         is_first = True
         for provider in self.usual_providers:
-            variable, key = self._usual_key(provider)
+            variable, key = self._keys.usual_key(provider)
             if key is None:
                 continue
-            gateway = self._users_url(provider) if self._exported_key(provider)[1] else None
-            if not gateway and (doubt := self._doubt(provider, variable, self.environment)):
+            gateway = self._keys.users_url(provider) if self._keys.exported_key(provider)[1] else None
+            if not gateway and (doubt := self._keys.doubt(provider, variable, self.environment)):
                 if is_first:
                     raise InvalidError(doubt)
                 self.notes.append(doubt)
@@ -200,7 +162,9 @@ class UpstreamFinder:
     def _gateway(self, preset: Preset) -> Iterator[Destination]:
         """A gateway's key may be exported under a name of its own, beside the gateway's address."""
         for variable, header in preset.facts.gateway_keys.items():
-            if (key := self._exported(variable)) and (url := self._users_url(self.usual_providers[0])):
+            if (key := self._keys.key_in(variable)) and (
+                url := self._keys.users_url(self.usual_providers[0])
+            ):
                 self.notes.append(
                     f"Using {urlsplit(url).netloc} as the upstream, with the key in {variable}."
                 )
@@ -218,29 +182,12 @@ class UpstreamFinder:
         }
         for name, switch in switches.items():
             if variables.get(switch, "").lower() in ("1", "true", "yes", "on") or preset.route == name:
-                if doubt := self._doubt(PROVIDERS[name], "your credential", variables):
+                if doubt := self._keys.doubt(PROVIDERS[name], "your credential", variables):
                     raise InvalidError(doubt)
                 found = self._cloud(name, PROVIDERS[name], None, None, variables)
                 self.notes.append(f"Using {found.upstream.base_url} as the upstream.")
                 yield found
                 return
-
-    def _doubt(self, provider: Provider, variable: str, environment: Mapping[str, str]) -> str | None:
-        """Why the usual key may be meant for some gateway, and not for its provider."""
-        elsewhere = environment.get(provider.base_url_variable, "").strip()
-        is_parents = self.parent is not None and elsewhere.startswith(self.parent.url)
-        if not elsewhere or is_parents or providers.provider_at(elsewhere) is provider:
-            return None
-        advice = (
-            f"--set upstreams.{provider.id}.base_url=URL"
-            if provider.is_cloud
-            else f"--upstream URL, and its key with --set provider.api_key=secret:{variable}"
-        )
-        where = provider.id if provider.is_cloud else provider.hosts[0]
-        return (
-            f"{provider.base_url_variable} is set, so {variable} may not be meant for {where}. "
-            f"Name the upstream with {advice}"
-        )
 
     def _cloud(
         self,
@@ -257,7 +204,7 @@ class UpstreamFinder:
         # To set a cloud's own `base_url` is to say that its credential goes there.
         is_trusted = name != PLAIN or providers.provider_at(url)
         if key is None and is_trusted and not own_login:
-            key = self._usual_key(cloud, environment)[1]
+            key = self._keys.usual_key(cloud, environment)[1]
             try:
                 signer = (
                     None if key or not self.secrets_file else clouds.signer_for(cloud, region, environment)
@@ -295,70 +242,6 @@ class UpstreamFinder:
     @property
     def _has_named(self) -> bool:
         return bool(upstream_names(self.settings.given))
-
-    def _key_for(self, url: str, usual: Provider | None, setting: str) -> str | None:
-        """A usual key goes to another host only if the user has exported that address beside it."""
-        if host := providers.provider_at(url):
-            return self._key_for_known_host(host, setting)
-        variable, key = self._usual_key(usual) if usual else ("", None)
-        if key is None or usual is None:
-            return None
-        address, theirs = urlsplit(url), self._users_url(usual) or ""
-        is_theirs = theirs.lower().removesuffix("/v1") == url.lower().removesuffix("/v1")
-        if is_theirs and self._exported_key(usual)[1]:
-            self.notes.append(f"Sending the key in {variable} to the upstream at {address.netloc}.")
-            return key
-        self.notes.append(
-            f"The key in {variable} is not sent to {address.netloc}, which is not its provider. "
-            f"To send it, add --set {setting}=secret:{variable}"
-        )
-        return None
-
-    def _key_for_known_host(self, provider: Provider, setting: str) -> str | None:
-        key = self._usual_key(provider)[1]
-        if key is None and provider.key_variables:
-            login = self.preset and logins.can_relay_login(self.preset)
-            self.notes.append(
-                f"There is no key for {provider.id}: export {provider.key_variables[0]}, or set "
-                f"{setting}.{' Until then, the agent uses its own login.' if login else ''}"
-            )
-        return key
-
-    def _users_url(self, provider: Provider) -> str | None:
-        """The address, other than the usual one, to which the user has pointed the provider's SDK."""
-        has_variable = provider.url_variable or provider.api != "openai" or provider.id == "openai"
-        text = self.environment.get(provider.base_url_variable, "").strip() if has_variable else ""
-        if not text or (self.parent and text.startswith(self.parent.origin + "/")):
-            return None
-        try:
-            url = values.base_url(text)
-        except InvalidError as error:
-            raise InvalidError(f"{provider.base_url_variable}: {error}") from None
-        return None if url.removesuffix("/v1") == provider.base_url.removesuffix("/v1") else url
-
-    def _exported_key(self, provider: Provider) -> tuple[str, str | None]:
-        found = ((name, key) for name in provider.key_variables if (key := self._exported(name)))
-        return next(found, ("", None))
-
-    def _exported(self, variable: str) -> str | None:
-        key = self.environment.get(variable, "").strip()
-        return (
-            key if key and not key.startswith(TOKEN_PREFIX) and key.isascii() and key.isprintable() else None
-        )
-
-    def _usual_key(
-        self, provider: Provider, environment: Mapping[str, str] | None = None
-    ) -> tuple[str, str | None]:
-        """Inside a run, a key's variable may hold that run's token, which is no key."""
-        variables = {
-            n: v for n, v in (environment or self.environment).items() if not v.startswith(TOKEN_PREFIX)
-        }
-        for variable in provider.key_variables:
-            if self.secrets_file and (key := secrets.find(variable, variables, self.secrets_file)):
-                if not (key.isascii() and key.isprintable()):
-                    raise InvalidError(f"{variable} holds characters that cannot go in a header.")
-                return variable, key
-        return "", None
 
 
 def _serves_one_maker(destination: Destination) -> bool:
