@@ -1,7 +1,7 @@
 """How long commands take, each against starting Python with the libraries that it cannot do without.
 
 The user has run `tallygate init`, and has a ledger of 100 runs and a monthly budget.
-Their `claude` is a program that exits at once.
+They work in a git repository, and their `claude` is a program that exits at once.
 """
 
 import os
@@ -33,7 +33,6 @@ TARGETS = {
 def set_up(folder):
     """Gives the user's environment. It lets Python write bytecode, as an installation would have it."""
     (folder / "bin").mkdir()
-    (folder / "project").mkdir()
     shutil.copy(shutil.which("true"), folder / "bin/claude")
     user = {
         "HOME": str(folder),
@@ -43,6 +42,7 @@ def set_up(folder):
         "TALLYGATE_HOME": str(folder / "state"),
         "ANTHROPIC_API_KEY": "sk-ant-made-up",
     }
+    subprocess.run(["git", "init", "--quiet", folder / "project"], env=user, check=True)
     build(folder / "state/ledger.db", 10_000)
     for arguments in (["init", "--yes"], ["budget", "set", "$5000", "--window", "monthly", "--all"]):
         subprocess.run([TALLYGATE, *arguments], env=user, cwd=folder, capture_output=True, check=True)
