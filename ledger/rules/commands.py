@@ -232,7 +232,7 @@ class RecordEvent(NamedTuple):
     """Record an event that is about a run, and about no budget. One with the same `mark` is recorded once."""
 
     account: Account
-    kind: Literal["loop", "fence", "credential"]
+    kind: Literal["loop", "fence", "credential", "plan"]
     detail: str
     action: str
     mark: int = 0

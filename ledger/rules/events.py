@@ -8,7 +8,7 @@ from ledger.rules.budgets import Standing
 from ledger.rules.commands import Crowding
 from ledger.rules.usable import NextCall
 
-EventKind = Literal["threshold", "breach", "overshoot", "pace", "loop", "fence", "credential"]
+EventKind = Literal["threshold", "breach", "overshoot", "pace", "loop", "fence", "credential", "plan"]
 
 
 @dataclass(frozen=True)
@@ -16,7 +16,8 @@ class Event:
     """An event that the ledger stores, and that a webhook is sent.
 
     `detail` is a threshold's percentage, an overshoot's cause, what was repeated in a loop, the host that
-    a fence blocked, or a pace: a burst's amount, its milliseconds, and how many the budget would last.
+    a fence blocked, a plan's `stop_at` and the name of its window, or a pace: a burst's amount, its
+    milliseconds, and how many the budget would last.
     """
 
     kind: EventKind

@@ -66,7 +66,9 @@ class Database:
 
     def __str__(self) -> str:
         url = self.engine.url
-        return str(url.database) if self.sqlite else url.set(query={}).render_as_string(hide_password=True)
+        if self.sqlite:
+            return str(url.database)
+        return url.set(drivername="postgresql", query={}).render_as_string(hide_password=True)
 
     def __enter__(self) -> Self:
         return self

@@ -70,7 +70,7 @@ class ProxyReply(Enum):
     NO_AGENT = (
         403,
         "no_agent",
-        "This key or login cannot call a model. Its routes are in /admin/openapi.json.",
+        "This key or login has only a role in the admin API, and cannot call a model.",
     )
     SIGNED_OUT = 403, "signed_out", "Your login at the gateway has ended. Run: tallygate login"
     NO_SIGN_ON = 404, "no_sign_on", "This gateway has no sign-on. Ask its operator for a key."

@@ -4,7 +4,7 @@ import asyncio
 from functools import partial
 
 from ledger.rules.budgets import Amount
-from ledger.rules.commands import Hold, HoldRequest, PlanUsed
+from ledger.rules.commands import Hold, HoldRequest, PlanUsed, RecordEvent
 from ledger.rules.plans import PlanReading, PlanStop, stop_of
 from ledger.rules.usage import Charge
 from meter.dialects import plans
@@ -15,6 +15,7 @@ from meter.transport.credentials import CHATGPT_PLAN_HEADER
 
 USAGE_WAIT_S = 5
 MAX_ANSWER_BYTES = 2**16
+_MARK_MS = 3_600_000
 
 
 async def plan_stop(exchange: Exchange) -> PlanStop | None:
@@ -24,6 +25,15 @@ async def plan_stop(exchange: Exchange) -> PlanStop | None:
     if stop_at is not None and not (reading and reading.is_recent(now_ms())):
         reading = await ask_provider(exchange)
     return stop_of(reading, stop_at, now_ms())
+
+
+def record_stop(exchange: Exchange, stop: PlanStop) -> None:
+    """There is one event for each run and window. The stated time of a reset can vary by some seconds."""
+    account, policy = exchange.terms.account, exchange.terms.policy
+    detail, mark = f"{stop.stop_at} {stop.window.name}", round(stop.window.resets_ms / _MARK_MS)
+    exchange.shared.writer.submit(
+        RecordEvent(account, "plan", detail, policy.breach_action or "block", mark, policy.webhook)
+    )
 
 
 def hold_for_payer(exchange: Exchange, request: HoldRequest, may_check: bool) -> None:

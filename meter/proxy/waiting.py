@@ -15,7 +15,7 @@ from meter.proxy.events import PlanStopped, WaitEnded, Waiting
 from meter.proxy.exchange import Exchange
 from meter.proxy.hold import CallHold
 from meter.proxy.known_plans import now_ms
-from meter.proxy.plan_check import ask_provider, hold_for_payer, plan_stop
+from meter.proxy.plan_check import ask_provider, hold_for_payer, plan_stop, record_stop
 
 ASK_EVERY_S = 0.5
 # An agent that gives up on a call sends it again within this time. The new call continues the same wait.
@@ -32,6 +32,8 @@ async def take_hold(
         waited_s: float, may_wait: bool
     ) -> Hold | NeedsTokenCount | RateLimited | WaitForTopUp | PlanStop:
         if exchange.login and not call_hold.is_taken and (stop := await plan_stop(exchange)):
+            if not waited_s:
+                record_stop(exchange, stop)
             if may_wait and policy.breach_action == "wait":
                 return stop
             raise _refused(exchange, request_after(waited_s), stop)

@@ -7,6 +7,7 @@ from typing import Any, TypeVar
 import click
 from msgspec import Struct
 
+from supervisor.cli.own_ledger import note_own_ledger
 from supervisor.config.state.home import Home
 from supervisor.host.admin.operations import Operation, Printout, Request
 from supervisor.host.sign_on.roles import OPERATOR
@@ -16,8 +17,18 @@ from supervisor.output.tables import terminal_width
 _Request = TypeVar("_Request", bound=Request)
 _Answer = TypeVar("_Answer", bound=Struct)
 
+
+def _given_url(context: click.Context, _: click.Parameter, url: str | None) -> str | None:
+    if url is None and not context.resilient_parsing:
+        note_own_ledger("For that, add --url with its address.")
+    return url
+
+
 url_option = click.option(
-    "--url", metavar="URL", help="Do it at this gateway, with $TALLYGATE_KEY or your login."
+    "--url",
+    metavar="URL",
+    callback=_given_url,
+    help="Do it at this gateway, with $TALLYGATE_KEY or your login.",
 )
 
 

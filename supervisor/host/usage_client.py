@@ -10,7 +10,7 @@ from urllib.parse import urlsplit
 
 import msgspec
 
-from ledger.errors import InvalidError, NotFoundError, TallygateError
+from ledger.errors import InvalidError, NotFoundError, PolicyError, TallygateError
 from ledger.rules.budgets import Standing
 from ledger.rules.key_format import KEY_PREFIX
 from ledger.rules.money import dollars_text, to_nanos
@@ -28,17 +28,27 @@ from supervisor.output.usage import plural
 WAIT_S = 30
 STATUS_WAIT_S = 3
 MAX_ANSWER_BYTES = 2**20
+MAX_REASON_CHARACTERS = 500
 _URL_VARIABLES = {
     "TALLYGATE": "TALLYGATE_URL",
     "GEMINI": "GOOGLE_GEMINI_BASE_URL",
     "AWS": "ANTHROPIC_BEDROCK_BASE_URL",
 }
+_SUSPENDED = "Your key is suspended, so its calls are refused. The gateway's operator can resume it."
 _DOUBTS = {
     "estimated_calls": "The cost of {} is an estimate.",
     "unpriced_calls": "The cost leaves out {} with no known price.",
     "incomplete_calls": "The cost leaves out a part of {} that has no known price.",
     "refused_calls": "A budget or a policy has refused {}.",
 }
+
+
+class _Reason(msgspec.Struct):
+    message: str
+
+
+class _Failure(msgspec.Struct):
+    error: _Reason
 
 
 class NoGatewayError(InvalidError):
@@ -57,7 +67,7 @@ def ask(url: str | None, wait_s: float = WAIT_S) -> dict[str, Any]:
     if status == 401:
         raise NotFoundError(f"{address.netloc} does not know this key. It may be revoked or expired.")
     if status != 200:
-        raise TallygateError(f"{address.netloc} answered with status {status}.")
+        raise _error_in(address.netloc, status, body)
     try:
         answer: dict[str, Any] = json.loads(body)
         lines_for(answer)
@@ -66,14 +76,26 @@ def ask(url: str | None, wait_s: float = WAIT_S) -> dict[str, Any]:
     return answer
 
 
+def _error_in(host: str, status: int, body: bytes) -> TallygateError:
+    """A gateway gives its reason, which a load balancer in front of it does not."""
+    try:
+        reason = msgspec.json.decode(body, type=_Failure).error.message
+    except msgspec.DecodeError:
+        return TallygateError(f"{host} answered with status {status}.")
+    kind = PolicyError if status == 403 else TallygateError
+    return kind(f"{host} answered: {reason[:MAX_REASON_CHARACTERS]}")
+
+
 def standings_at_gateway() -> list[Standing]:
     """The budgets over all of our calls, at the gateway that we use. Without one, there are none."""
     try:
-        answer = msgspec.convert(ask(None, STATUS_WAIT_S), Answer)
+        answer = msgspec.convert(told := ask(None, STATUS_WAIT_S), Answer)
     except NoGatewayError:
         return []
     except msgspec.ValidationError:
         raise TallygateError("The gateway did not answer as a Tallygate does.") from None
+    if (told["key"] or {}).get("state") == "suspended":
+        raise PolicyError(_SUSPENDED)
     return [each for each in answer.standings() if not each.budget.scope.model]
 
 
@@ -106,7 +128,7 @@ def lines_for(answer: Mapping[str, Any]) -> list[str]:
         text.format(plural(usage[field], "call")) for field, text in _DOUBTS.items() if usage.get(field)
     ]
     if key.get("state") == "suspended":
-        lines.append("Your key is suspended, so its calls are refused. The gateway's operator can resume it.")
+        lines.append(_SUSPENDED)
     if key.get("expires_at"):
         lines.append(f"Your key expires at {minute_text(key['expires_at'])}.")
     return [*lines, *(list(map(_budget_line, answer["budgets"])) or ["No budget applies to you."])]

@@ -82,7 +82,7 @@ class LimitTracker:
                 self._refused_by_gateway(headers, has_tools)
             case Event(kind=kind, action=action):
                 # The user hears of these from the refusal or from the fence, which has more to say.
-                is_told = kind == "fence" or (kind in ("breach", "loop") and action != "warn")
+                is_told = kind in ("fence", "plan") or (kind in ("breach", "loop") and action != "warn")
                 self._events.note(event_text(event), quiet=is_told)
 
     def begin_turn(self) -> None:

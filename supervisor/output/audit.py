@@ -8,6 +8,8 @@ from zoneinfo import ZoneInfo
 
 from supervisor.output.console import printable
 
+_EMPTY: tuple[object, ...] = (None, "", {})
+
 
 def audit_line(entry: Mapping[str, Any], zone: str) -> str:
     before, after = entry["before"] or {}, entry["after"] or {}
@@ -16,7 +18,9 @@ def audit_line(entry: Mapping[str, Any], zone: str) -> str:
         if entry["before"] is not None and entry["after"] is not None
         else f"{field} {_text((before | after)[field])}"
         for field in before | after
+        # A key with a role has an empty agent, and may have no labels.
         if before.get(field) != after.get(field)
+        and any(each.get(field) not in _EMPTY for each in (before, after))
     ]
     at = datetime.fromisoformat(entry["at"]).astimezone(ZoneInfo(zone))
     who = f"{entry['actor']} from {entry['origin']}"

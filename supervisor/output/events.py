@@ -1,10 +1,11 @@
-"""Sentences and JSON for events: those of budgets, of loops and of fences."""
+"""Sentences and JSON for events: those of budgets, plans, loops and fences."""
 
 import re
 from typing import Any
 
 from ledger.rules.budgets import amount_text
 from ledger.rules.events import Event
+from ledger.rules.plans import PERCENT
 from ledger.rules.windows import timestamp_text
 from supervisor.output.budget_json import amount_json
 from supervisor.output.budgets import budget_text
@@ -52,6 +53,13 @@ def event_text(event: Event) -> str:
         return (
             f"{event.detail} rejected the provider's key that the gateway holds for {event.agent}. "
             "Its calls fail until the operator replaces that key."
+        )
+    if event.kind == "plan":
+        stop_at, _, window = event.detail.partition(" ")
+        return (
+            f"The plan's {window} window has reached plan.stop_at, which is {int(stop_at) / PERCENT:g}%, so "
+            f"the calls of {event.agent} are {'waiting' if event.action == 'wait' else 'refused'} until it "
+            "resets."
         )
     if event.standing is None:
         return (

@@ -11,6 +11,7 @@ from meter.pricing.prices import at_tier
 from meter.pricing.rates import KINDS, NO_RATES, OwnRates
 from supervisor.cli.inputs import json_option, parse_option
 from supervisor.cli.limits.discount import discount
+from supervisor.cli.own_ledger import note_own_ledger
 from supervisor.config.planning import prices
 from supervisor.config.registry.stored import write_rates
 from supervisor.config.settings import values
@@ -27,6 +28,7 @@ _tier_option = click.option(
 @click.group()
 def command() -> None:
     """Explain and change prices, and price the calls that lacked one."""
+    note_own_ledger("A gateway takes its rates and discounts from its team file.")
 
 
 command.add_command(discount)

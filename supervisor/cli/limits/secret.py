@@ -34,6 +34,7 @@ def set_secret(name: str, misplaced: tuple[str, ...]) -> None:
         value = read_stdin("secret", MAX_SECRET_BYTES)
     place = secrets.store(Home.open().secrets, name, value)
     assert place
+    _record("secret.set", name)
     note(f"Stored, encrypted with a key in {encryption_keys.text_of(place)}. Use it as secret:{name}")
 
 
@@ -49,6 +50,14 @@ def list_secrets() -> None:
 def remove(name: str) -> None:
     """Remove a stored secret."""
     secrets.remove(Home.open().secrets, name)
+    _record("secret.remove", name.strip())
+
+
+def _record(action: str, name: str) -> None:
+    # Imported here because the database's library is slow to load.
+    from supervisor.config.registry import local_changes
+
+    local_changes.record(Home.open(), action, name)
 
 
 @command.command("move-key")

@@ -37,14 +37,14 @@ def set_value(key: str, value: tuple[str, ...]) -> None:
     """Check a value, and store it for the runs that start from now on."""
     words = value[1:] if value[0] == "--" and len(value) > 1 else value
     several_arguments = len(words) > 1 and settings.spelt(key) == "acp.args"
-    defaults.write(Home.open(), {key: shlex.join(words) if several_arguments else " ".join(words)})
+    _write({key: shlex.join(words) if several_arguments else " ".join(words)})
 
 
 @command.command()
 @click.argument("key")
 def unset(key: str) -> None:
     """Remove one of your defaults."""
-    defaults.write(Home.open(), {key: None})
+    _write({key: None})
 
 
 @command.command()
@@ -78,6 +78,14 @@ def list_values(as_json: bool) -> None:
         say_long_table(("SETTING", "VALUE", "SOURCE", "FILE"), rows, ())
     else:
         note("Nothing is set. `tallygate settings` lists the settings, with their built-in values.")
+
+
+def _write(changes: dict[str, str | None]) -> None:
+    # Imported here because the database's library is slow to load.
+    from supervisor.config.registry.local_changes import changing_defaults
+
+    with changing_defaults(home := Home.open()):
+        defaults.write(home, changes)
 
 
 def _chosen() -> "dict[str, Chosen]":

@@ -8,6 +8,7 @@ import click
 from msgspec import to_builtins
 
 from supervisor.cli.inputs import json_option
+from supervisor.cli.own_ledger import note_own_ledger
 from supervisor.cli.remote import perform, url_option
 from supervisor.config.settings.zones import usual_zone
 from supervisor.config.state.home import Home
@@ -32,7 +33,8 @@ def command() -> None:
 @click.option(
     "--expires",
     metavar="WHEN",
-    help="After this long, as in 30d, or at the end of this date. Default: never.",
+    help="After this long, as in 30d, or at the end of this date. Default: never, or "
+    f"{keys.SIGN_ON_KEY_DAYS}d at a gateway with sign-on.",
 )
 @click.option(
     "--label",
@@ -52,9 +54,13 @@ def create(url: str | None, as_json: bool, **options: Any) -> None:
     """Print a new key, with the variables for its holder. It uses AGENT's upstreams, budgets and labels."""
     gateway, last_notes = client.usable_gateway(url), []
     if url is None:
-        host = Client(Home.open()).host()
+        note_own_ledger("For that, add --url with its address.")
+        host = Client(home := Home.open()).host()
         url = host["url"] if host and not host["background"] else None
-        last_notes = [] if url else ["No host is serving yet. Run: tallygate serve"]
+        if url is None and home.ledger_file:
+            last_notes = ["No host is serving yet. Run: tallygate serve"]
+        elif url is None and options["agent"]:
+            last_notes = ["If the gateway is at another address, put that into these variables."]
     elif gateway is None:
         last_notes = [f"The key is in this machine's ledger, because you have no key or login for {url}."]
     base_url = gateway or url or f"http://{DEFAULT_LISTEN}"

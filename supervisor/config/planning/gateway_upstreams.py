@@ -31,6 +31,11 @@ def at_gateway(credential: Credential, preset: Preset | None, notes: list[str]) 
         )
         for each in identity.upstreams
     ]
+    if identity.agent is None:
+        notes.append(
+            f"Your login at {credential.url} has only a role and cannot call a model, so it is not used."
+        )
+        return []
     if not any(preset is None or preset.fitness(each.kind, "") for each in found):
         notes.append(f"The gateway at {credential.url} has no upstream for this agent, so it is not used.")
         return []

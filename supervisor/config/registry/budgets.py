@@ -24,7 +24,7 @@ from supervisor.config.registry.live_runs import run_meant
 from supervisor.config.registry.stored import import_files
 from supervisor.config.settings import settings
 from supervisor.config.settings.zones import usual_zone
-from supervisor.config.state import secrets
+from supervisor.config.state import secrets, webhook_urls
 from supervisor.config.state.home import Home
 from supervisor.output.budgets import scope_text
 from supervisor.output.scopes import idle_budgets
@@ -96,6 +96,9 @@ def store(
         raise InvalidError(
             "Only a budget in dollars has an overdraft, since a cache miss takes no more tokens."
         )
+    if terms.get("webhook"):
+        webhook_urls.check_storable(home, terms["webhook"])
+        terms["webhook"] = webhook_urls.as_reference(home.secrets, terms["webhook"])
     with home.database() as database, locked(database) as transaction:
         check(transaction)
         # Read under the lock, so that a setting that changes meanwhile is either seen or applied afterwards.

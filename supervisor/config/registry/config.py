@@ -16,7 +16,7 @@ from supervisor.config.registry import budgets
 from supervisor.config.registry.registry import Registered, unknown
 from supervisor.config.registry.stored import edit_agent, import_agent
 from supervisor.config.settings import settings
-from supervisor.config.state import secrets, written_keys
+from supervisor.config.state import secrets, webhook_urls, written_keys
 from supervisor.config.state.home import Home
 
 
@@ -41,6 +41,8 @@ def write(home: Home, agent: Registered, key: str, text: str | None) -> None:
         settings.check_placement(key)
         if re.search("[\ud800-\udfff]", text):
             raise InvalidError("The value is not valid UTF-8 text.")
+        if key == "budget.webhook":
+            webhook_urls.check_storable(home, text)
         text = written_keys.as_reference(home.secrets, agent.name, key, text, saved.get(key))
     elif key not in saved:
         settings.setting_for(key)

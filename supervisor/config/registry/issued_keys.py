@@ -14,8 +14,11 @@ from ledger.transactions.runs import new_run_id, set_own_limit, set_suspended
 from ledger.transactions.transaction import Transaction, locked
 from supervisor.config.presets import providers
 from supervisor.config.registry import registry
+from supervisor.config.registry.stored import read_stored
 from supervisor.config.settings.settings import limit_in, upstream_names
 from supervisor.config.state.home import Home
+
+MAX_NAMED = 10
 
 
 def no_upstream_text(agent: str) -> str:
@@ -153,3 +156,18 @@ def _live_key(transaction: Transaction, wanted: str) -> Key:
 
 def _is_named(key: Key, name: str) -> bool:
     return key.name is not None and key.name.casefold() == name.casefold()
+
+
+def has_sign_on(home: Home) -> bool:
+    return "oidc" in read_stored(home).tables
+
+
+def notes_on_lasting_keys(keys: list[Key]) -> list[str]:
+    """For a gateway that begins to use sign-on."""
+    if not (names := [key.name or key.run for key in keys if not (key.is_sign_on or key.expires_ms)]):
+        return []
+    more = f" and {len(names) - MAX_NAMED:,} more" if len(names) > MAX_NAMED else ""
+    return [
+        "These keys never expire, and removing their holders at the identity provider will not end them: "
+        f"{', '.join(names[:MAX_NAMED])}{more}. Once a holder signs in, run: tallygate key revoke NAME"
+    ]

@@ -45,7 +45,7 @@ def read_stored(home: Home) -> Stored:
 
 def store_agent(transaction: Transaction, name: str, given: Mapping[str, str] | None) -> None:
     """Replace all of an agent's settings, or remove the agent if given None."""
-    store_entry(transaction, "agents", name, given, _audited)
+    store_entry(transaction, "agents", name, given, audited)
 
 
 def edit_agent(transaction: Transaction, name: str, edits: Mapping[str, str | None]) -> None:
@@ -54,7 +54,7 @@ def edit_agent(transaction: Transaction, name: str, edits: Mapping[str, str | No
     store_agent(transaction, name, settings.checked({k: v for k, v in merged.items() if v is not None}))
 
 
-def _audited(key: str, text: Any) -> str:
+def audited(key: str, text: Any) -> str:
     """A program's variables and arguments, and the query of a URL, may hold a credential under any name."""
     is_opaque = key.startswith("agent.") or key == "acp.args" or (key.endswith("base_url") and "?" in text)
     return HIDDEN if is_private(key, text) or (is_opaque and not reference_in(text)) else str(text)

@@ -94,7 +94,7 @@ def install(
     record.startup_files = sorted({*record.startup_files, *map(str, startup_files)})
     # The record comes first, so that an installation that fails halfway can be undone.
     record.save(home.folder(SHIMS))
-    defaults.write(home, new_defaults)
+    _write_defaults(home, new_defaults)
     write_shims(shims, record.programs, durable=True)
     shells.write_scripts(shims, record.programs)
     failures = {}
@@ -104,6 +104,14 @@ def install(
         except OSError as error:
             failures[file] = error.strerror or str(error)
     return failures
+
+
+def _write_defaults(home: Home, changes: Mapping[str, str | None]) -> None:
+    # Imported here because the database's library is slow to load.
+    from supervisor.config.registry.local_changes import changing_defaults
+
+    with changing_defaults(home):
+        defaults.write(home, changes)
 
 
 def undo(environment: Mapping[str, str]) -> bool:
@@ -116,7 +124,9 @@ def undo(environment: Mapping[str, str]) -> bool:
             was_there = True
             shells.remove_line(file)
     saved, file = defaults.as_written(home), defaults.file_of(home)
-    defaults.write(home, {key: old for key, (old, ours) in record.defaults.items() if saved.get(key) == ours})
+    _write_defaults(
+        home, {key: old for key, (old, ours) in record.defaults.items() if saved.get(key) == ours}
+    )
     if str(file) in record.created and not toml_files.text_of(file).strip():
         file.unlink(missing_ok=True)
         lock_of(file).unlink(missing_ok=True)

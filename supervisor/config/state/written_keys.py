@@ -5,7 +5,7 @@ from collections.abc import Callable
 from itertools import count
 from pathlib import Path
 
-from supervisor.config.state import secret_file, secrets, toml_files
+from supervisor.config.state import secret_file, secrets, toml_files, webhook_urls
 from supervisor.config.state.credentials import is_private
 
 # A variable with a credential's name may hold a template, a switch or a dummy, which must not be masked.
@@ -16,7 +16,9 @@ _NO_CREDENTIAL = re.compile(
 
 def as_reference(secrets_file: Path, agent: str, key: str, text: str, before: str | None) -> str:
     """What to save for a setting that was given as `text`, and is saved as `before` now."""
-    if key == "budget.webhook" or not is_private(key, text) or not text.strip():
+    if key == "budget.webhook":
+        return webhook_urls.as_reference(secrets_file, text)
+    if not is_private(key, text) or not text.strip():
         return text
     if _NO_CREDENTIAL.fullmatch(f"{key}={text.strip()}"):
         return text

@@ -10,7 +10,7 @@ from msgspec import Struct, field
 from ledger.errors import InvalidError, PolicyError
 from ledger.rules.key_format import KEY_PREFIX
 from ledger.rules.scopes import EACH_VALUE
-from ledger.rules.windows import timestamp_text
+from ledger.rules.windows import DAY_MS, timestamp_text
 from ledger.transactions.keys import Key, issued_to, read_keys
 from supervisor.config.planning.key_clients import client_notes, client_variables
 from supervisor.config.registry import issued_keys, registry
@@ -22,6 +22,8 @@ from supervisor.host.admin.operations import Operation, Request
 from supervisor.host.sign_on.roles import ROLES, Caller, Role
 from supervisor.output.budgets import minute_text
 from supervisor.reports.query import future_ms
+
+SIGN_ON_KEY_DAYS = 90
 
 
 class CreateKey(Request, kw_only=True):
@@ -99,14 +101,10 @@ def create_key(home: Home, caller: Caller, request: CreateKey) -> NewKey:
     if (request.agent is None) == (request.role is None):
         raise InvalidError("Give either an AGENT, for a key that calls models, or --role, for the admin API.")
     name = None if request.name is None else parse_option("--name", values.label, request.name)
-    expires_ms = None
-    if request.expires is not None and request.expires.strip().lower() != "never":
-        expires_ms = future_ms(
-            "--expires", request.expires, time.time_ns() // 10**6, values.timezone(request.tz)
-        )
     labels, url = _labels(request.label), parse_option("--url", values.base_url, request.base_url)
     budget = None if request.budget is None else parse_option("--budget", values.amount, request.budget)
     lead, agent, role, notes = Lead.of(home, caller), None, None, []
+    expires_ms, why = _expiry(home, request, is_lead=lead is not None)
     if request.agent is None:
         role = parse_option("--role", values.one_of(ROLES), request.role or "")
         if lead:
@@ -129,10 +127,31 @@ def create_key(home: Home, caller: Caller, request: CreateKey) -> NewKey:
         key_id, key = issued_keys.issue(home, agent, name, expires_ms, labels, budget)
         notes = issued_keys.notes_on(home, key_id)
     if expires_ms is not None:
-        notes.insert(0, f"It expires at {minute_text(timestamp_text(expires_ms))}.")
+        notes.insert(0, f"It expires at {minute_text(timestamp_text(expires_ms))}.{why}")
     notes.insert(0, f"The key is shown only this once. To revoke it, run: tallygate key revoke {key_id}")
     variables = _variables(home, agent, url, key)
     return NewKey(key_id, agent, role, url, key, variables, [*notes, *client_notes(variables)])
+
+
+def _expiry(home: Home, request: CreateKey, is_lead: bool) -> tuple[int | None, str]:
+    """When the key expires, and a sentence on why if nobody asked for that.
+
+    The identity provider does not tell us of somebody who leaves, so under sign-on a key ends by itself.
+    """
+    now_ms, expires_ms = time.time_ns() // 10**6, None
+    if request.expires is not None and request.expires.strip().lower() != "never":
+        expires_ms = future_ms("--expires", request.expires, now_ms, values.timezone(request.tz))
+    if not issued_keys.has_sign_on(home):
+        return expires_ms, ""
+    usual_ms = now_ms + SIGN_ON_KEY_DAYS * DAY_MS
+    if request.expires is None:
+        return usual_ms, (
+            f" Under sign-on a key lasts {SIGN_ON_KEY_DAYS} days, because removing its holder at the "
+            f"identity provider does not end it.{'' if is_lead else ' For a service, use --expires never.'}"
+        )
+    if is_lead and (expires_ms is None or expires_ms > usual_ms):
+        raise PolicyError(f"Only an admin may issue a key that lasts more than {SIGN_ON_KEY_DAYS} days.")
+    return expires_ms, ""
 
 
 def _labels(typed: Sequence[str]) -> dict[str, str]:
@@ -164,7 +183,8 @@ def _wanted(home: Home, caller: Caller, request: NamedKey, frees: bool = False) 
 def _whose(key: Key) -> str:
     if key.is_sign_on:
         return f"{key.run} of {key.name}"
-    return f"{key.run} of {key.agent}" if key.agent else f"{key.run} of the role {key.role}"
+    named = f"{key.run} ({key.name})" if key.name else key.run
+    return f"{named} of {key.agent}" if key.agent else f"{named} of the role {key.role}"
 
 
 def rotate_key(home: Home, caller: Caller, request: RotateKey) -> Rotated:
@@ -174,6 +194,8 @@ def rotate_key(home: Home, caller: Caller, request: RotateKey) -> Rotated:
     ends_at = timestamp_text(until_ms)
     ending = f"works until {minute_text(ends_at)}" if grace_ms else "no longer works"
     notes = [f"The new key is shown only this once. The old one {ending}."]
+    if found.expires_ms is not None:
+        notes.append(f"The key still expires at {minute_text(timestamp_text(found.expires_ms))}.")
     return Rotated(found.run, found.agent or None, secret, ends_at, notes)
 
 
@@ -191,19 +213,24 @@ def suspend_key(home: Home, caller: Caller, request: NamedKey) -> KeyChanged:
     """Refuse a key, or somebody who signs in, from the next request on every replica."""
     key = issued_keys.suspend(home, _wanted(home, caller, request), True)
     text = f"Suspended key {_whose(key)}. To undo that, run: tallygate key resume {key.run}"
-    with home.database(only_reads=True) as database, database.read() as connection:
-        theirs = issued_to(key, issued_keys.live_keys(connection, database.now_ms(connection)))
-    if theirs:
-        text += (
-            f"\nTheir issued keys are suspended too: {', '.join(each.name or each.run for each in theirs)}"
-        )
+    if theirs := _suspended_keys_of(home, key):
+        text += f"\nTheir issued keys are suspended too: {theirs}"
     return KeyChanged(key.run, text)
+
+
+def _suspended_keys_of(home: Home, holder: Key) -> str:
+    with home.database(only_reads=True) as database, database.read() as connection:
+        theirs = issued_to(holder, issued_keys.live_keys(connection, database.now_ms(connection)))
+    return ", ".join(each.name or each.run for each in theirs if each.suspended)
 
 
 def resume_key(home: Home, caller: Caller, request: NamedKey) -> KeyChanged:
     """End a suspension."""
     key = issued_keys.suspend(home, _wanted(home, caller, request, frees=True), False)
-    return KeyChanged(key.run, f"Key {_whose(key)} can {'spend' if key.agent else 'be used'} again.")
+    text = f"Key {_whose(key)} can {'spend' if key.agent else 'be used'} again."
+    if theirs := _suspended_keys_of(home, key):
+        text += f"\nTheir issued keys stay suspended until you resume each: {theirs}"
+    return KeyChanged(key.run, text)
 
 
 def list_keys(home: Home, caller: Caller, request: Request) -> KeyList:

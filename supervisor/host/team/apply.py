@@ -19,7 +19,7 @@ from ledger.transactions.transaction import Transaction, locked
 from supervisor.config.planning.prices import has_listed_price
 from supervisor.config.registry import files, registry
 from supervisor.config.registry.budgets import reach_notes
-from supervisor.config.registry.issued_keys import live_keys
+from supervisor.config.registry.issued_keys import live_keys, notes_on_lasting_keys
 from supervisor.config.registry.lifecycle import AT_REST
 from supervisor.config.registry.registry import Registered
 from supervisor.config.registry.stored import (
@@ -32,7 +32,7 @@ from supervisor.config.registry.stored import (
 from supervisor.config.registry.stored_prices import list_prices
 from supervisor.config.settings import settings
 from supervisor.config.settings.zones import usual_zone
-from supervisor.config.state import secrets
+from supervisor.config.state import secrets, webhook_urls
 from supervisor.config.state.home import Home
 from supervisor.host.team.read import read_team
 from supervisor.host.team.team import Change, Team, changes, key_of, labels_after, secrets_named
@@ -90,6 +90,7 @@ def apply(home: Home, wanted: Team, prune: bool, dry_run: bool) -> Applied:
         import_agent(home, name)
     import_rates(home)
     _check_likes(home, wanted)
+    new_secrets = _take_webhooks(home, wanted, dry_run)
     if dry_run:
         with home.database(only_reads=True) as database, database.read() as connection:
             outcome = _planned(home, connection, database.now_ms(connection), wanted, prune)
@@ -104,9 +105,28 @@ def apply(home: Home, wanted: Team, prune: bool, dry_run: bool) -> Applied:
     outcome.notes.extend(
         f"The secret {name} is not set here. Run: tallygate secret set {name}"
         for name in secrets_named(outcome.made)
-        if secrets.find(name, os.environ, home.secrets) is None
+        if secrets.PREFIX + name not in new_secrets and secrets.find(name, os.environ, home.secrets) is None
     )
     return outcome
+
+
+def _take_webhooks(home: Home, wanted: Team, dry_run: bool) -> set[str]:
+    """Put the name of a secret in the place of each URL that has a token. Gives those references."""
+    references = set()
+
+    def taken(text: str) -> str:
+        if not webhook_urls.has_token(text):
+            return text
+        webhook_urls.check_storable(home, text)
+        references.add(webhook_urls.reference_for(text))
+        return webhook_urls.reference_for(text) if dry_run else webhook_urls.as_reference(home.secrets, text)
+
+    for given in wanted.agents.values():
+        if "budget.webhook" in given:
+            given["budget.webhook"] = taken(given["budget.webhook"].strip())
+    for place, budget in wanted.budgets.items():
+        wanted.budgets[place] = replace(budget, webhook=budget.webhook and taken(budget.webhook))
+    return references
 
 
 def _check_likes(home: Home, wanted: Team) -> None:
@@ -141,6 +161,8 @@ def _planned(home: Home, connection: Connection, now_ms: int, wanted: Team, prun
         (outcome.kept if change.kind == "remove" and not prune else outcome.made).append(change)
     labels = labels_after(Team() if prune else now, wanted)
     outcome.notes.extend(reach_notes(connection, wanted.budgets.values(), labels))
+    if "oidc" in wanted.tables.keys() - now.tables.keys():
+        outcome.notes.extend(notes_on_lasting_keys(live_keys(connection, now_ms)))
     ruled = {rule.get("agent") for rule in wanted.tables.get("oidc", {}).get("rules", ())}
     outcome.notes.extend(
         f"A rule of [oidc] names the agent {name}, which does not exist, so it lets nobody call a model."

@@ -162,5 +162,7 @@ def _differences(old: Budget, new: Budget) -> str:
         "timezone": f"its time zone is now {new.timezone}",
         "thresholds": f"its thresholds are now {', '.join(map(str, new.thresholds)) or 'none'}",
         "webhook": "its webhook has changed",
+        "overdraft": f"its overdraft is now {amount_text(new.overdraft, 'dollars')}",
+        "contact": f"its contact is now {new.contact or 'none'}",
     }
     return "; ".join(text for name, text in said.items() if getattr(old, name) != getattr(new, name))

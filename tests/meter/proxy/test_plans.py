@@ -17,6 +17,7 @@ from meter.dialects.plans import reading_from, reading_in
 from meter.policy.rules import Policy
 from meter.proxy.known_plans import KnownPlans, now_ms
 from meter.transport.upstream import Upstream
+from supervisor.output.events import event_text
 from tests.meter.rig import until
 from tests.meter.samples import CLAUDE, MESSAGES, RESPONSES, ask, message, response
 from tests.plan_provider import USAGE_ROUTES, PlanState
@@ -176,6 +177,15 @@ async def test_stop_at_refuses_only_the_runs_that_have_it(user, rig, login):
     rig.shared.plans, user.plan.has_usage_route = KnownPlans(rig.database, rig.writer), False
     assert await user.call(user.run(policy=Policy(plan_stop_at=8_000)), login) == 402
     assert (await run.calls())[-1].series.outcome == "refused"
+
+
+async def test_stop_at_is_one_event_for_the_runs_webhook(user, rig):
+    user.plan.used, run = 90, user.run(policy=Policy(webhook="secret:HOOK", plan_stop_at=8_000))
+    assert [await user.call(run) for _ in range(2)] == [402, 402]
+    await run.calls()
+    [event] = rig.events
+    assert (event.kind, event.webhook) == ("plan", "secret:HOOK")
+    assert "The plan's 5h window has reached plan.stop_at, which is 80%" in event_text(event)
 
 
 async def test_under_wait_a_call_goes_when_the_window_resets(user, monkeypatch):

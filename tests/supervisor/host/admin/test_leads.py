@@ -13,7 +13,7 @@ from supervisor.host.admin import budgets, keys
 from supervisor.host.admin.leads import Lead
 from supervisor.host.admin.operations import Request
 from supervisor.host.sign_on.roles import Caller
-from tests.supervisor.operating import cli
+from tests.supervisor.operating import cli, cli_json
 
 LEAD = Caller("lee", "id", "lead", ("team", "core"))
 TEAM = """
@@ -196,3 +196,27 @@ def test_a_person_is_found_in_any_letter_case():
         assert do(operation, amount="$1", label="person=Ana").budget["scope"] == "label:person=ana"
     do(budgets.REMOVE, label="person=ANA")
     refused(budgets.ADD, "only the budgets of team=core", amount="$1", label="person=Bo")
+
+
+SIGN_ON = """
+[oidc]
+issuer = "https://login.example.com"
+audience = "tallygate"
+[[oidc.rules]]
+claims.groups = "core"
+agent = "dev"
+"""
+
+
+def test_under_sign_on_a_key_expires_unless_an_admin_says_otherwise():
+    said = cli("apply", "-", input=SIGN_ON).stderr
+    assert "will not end them: a, b, c1, c2, peer." in said
+    assert "a key lasts 90 days" in cli("key", "create", "dev", "--name", "laptop").stderr
+    cli("key", "create", "dev", "--name", "service", "--expires", "never")
+    do(keys.CREATE, agent="dev", name="from-lead")
+    do(keys.CREATE, agent="dev", name="short", expires="7d")
+    for expires in ("never", "91d"):
+        with pytest.raises(PolicyError, match="more than 90 days"):
+            do(keys.CREATE, agent="dev", expires=expires)
+    expiring = {key["name"] for key in cli_json("key", "list")["keys"] if key["expires_at"]}
+    assert expiring == {"laptop", "from-lead", "short"}

@@ -76,3 +76,28 @@ def test_a_change_that_fails_leaves_no_entry(each_database):
     with pytest.raises(KeyError):
         fail()
     assert trail() == []
+
+
+def test_secrets_and_defaults_are_recorded_without_their_credentials():
+    cli("secret", "set", "HELD", input="sk-made-up")
+    for amount in ("$5", "$5", "$9"):
+        cli("config", "set", "budget.dollars.per_run", amount)
+    cli("config", "set", "agent.EDITOR", "made-up")
+    cli("config", "unset", "budget.dollars.per_run")
+    cli("secret", "remove", "HELD")
+    assert [line.split("  ")[2] for line in cli("audit").stdout.splitlines()] == [
+        "secret.set HELD",
+        "defaults.set user: budget.dollars.per_run none -> $5",
+        "defaults.set user: budget.dollars.per_run $5 -> $9",
+        "defaults.set user: agent.EDITOR none -> ***",
+        "defaults.set user: budget.dollars.per_run $9 -> none",
+        "secret.remove HELD",
+    ]
+
+
+def test_a_secret_can_be_replaced_while_the_ledger_is_down(monkeypatch, tmp_path, caplog):
+    (broken := tmp_path / "ledger.db").write_text("This is no database. " * 100)
+    monkeypatch.setenv("TALLYGATE_DATABASE_URL", f"sqlite:///{broken}")
+    said = cli("secret", "set", "HELD", input="sk-made-up").stderr
+    assert "not in the audit trail" in said + caplog.text
+    assert cli("secret", "list").stdout == "HELD\n"
