@@ -1,5 +1,6 @@
 """`tallygate secret`."""
 
+import os
 import sys
 
 import click
@@ -36,6 +37,10 @@ def set_secret(name: str, misplaced: tuple[str, ...]) -> None:
     assert place
     _record("secret.set", name)
     note(f"Stored, encrypted with a key in {encryption_keys.text_of(place)}. Use it as secret:{name}")
+    if not Home.open().ledger_file:
+        note("It is stored only on this machine. Any other replica on the ledger needs it too.")
+    if os.environ.get(name, "").strip() not in ("", value.strip()):
+        note(f"The variable {name} has another value here, and is used in its place wherever it is set.")
 
 
 @command.command("list")

@@ -13,7 +13,9 @@ from ledger.transactions.statements import record_checks
 from supervisor.cli.inputs import json_option, parse_option
 from supervisor.cli.query_options import one_format
 from supervisor.cli.restrictions import is_inside_a_run
+from supervisor.cli.own_ledger import note_own_ledger
 from supervisor.config.settings import values
+from supervisor.cli.own_ledger import note_own_ledger
 from supervisor.config.state.home import Home
 from supervisor.output.console import note, say_json
 from supervisor.output.tables import note_lines
@@ -87,7 +89,11 @@ def command(
     if not (files or providers):
         raise InvalidError("Name a provider's export, or give --fetch PROVIDER.")
     if url is not None and len(providers) != 1:
-        raise InvalidError("--url needs one --fetch, so that a key goes only where it is meant to.")
+        raise InvalidError(
+            "--url needs one --fetch: it is a provider's address, to which the admin key is sent. To check "
+            "a gateway's ledger, run this where that ledger is, or set TALLYGATE_DATABASE_URL."
+        )
+    note_own_ledger("For that, run it on the gateway's machine, or with its TALLYGATE_DATABASE_URL.")
     allowed, home = parse_option("--tolerance", _tolerance, tolerance), Home.open()
     span = span_between(since, until, time.time_ns() // 10**6, "UTC")
     first, last = (

@@ -11,7 +11,7 @@ from supervisor.config.state import secrets
 from supervisor.config.state.home import Home
 
 # A word with a digit in it that is too long for a version, or any very long word.
-_TOKEN = re.compile(r"(?=\w*\d)\w{6,}|\w{20,}", re.ASCII)
+_TOKEN = re.compile(r"(?=\w*\d)\w{6,}|[A-Za-z]{16,}|\w{20,}", re.ASCII)
 
 
 def has_token(text: str) -> bool:

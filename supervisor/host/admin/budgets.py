@@ -155,11 +155,13 @@ def add_to_budget(home: Home, caller: Caller, request: AddToBudget) -> BudgetCha
     """Top up a stored budget until its window ends, or a live run."""
     scope, window = scope_in(request), window_in(request)
     unit, more = values.amount(request.amount)
-    lead = Lead.of(home, caller)
+    lead, notes = Lead.of(home, caller), []
     if scope and scope.kind != "run":
         scope = lead.spelt(scope) if lead else scope
         check = _as(lead, lambda lead: lead.check_top_up(scope, unit, window, more))
         result = top_ups.add_to_budget(home, scope, unit, window, more, check)
+        # A budget for each value takes any value, a misspelt one too.
+        notes = budgets.notes_on(home, result.standing.budget)
     elif lead:
         raise PolicyError("A lead tops up a budget by its label, as in: --label person=NAME")
     elif window not in (None, "per_run"):
@@ -168,7 +170,7 @@ def add_to_budget(home: Home, caller: Caller, request: AddToBudget) -> BudgetCha
         )
     else:
         result = top_ups.add_to_run(home, scope.name if scope else None, unit, more)
-    notes = list(map(tighter_text, result.tighter))
+    notes += map(tighter_text, result.tighter)
     return BudgetChanged(standing_json(result.standing), added_text(more, result.standing), notes)
 
 

@@ -104,6 +104,9 @@ def apply(home: Home, wanted: Team, prune: bool, dry_run: bool) -> Applied:
     # A keyring can be slow to answer, so it is not asked while the ledger is locked.
     outcome.notes.extend(
         f"The secret {name} is not set here. Run: tallygate secret set {name}"
+        if home.ledger_file
+        else f"The secret {name} is not set here. Each replica needs it, as a variable of that name or "
+        f"from: tallygate secret set {name}"
         for name in secrets_named(outcome.made)
         if secrets.PREFIX + name not in new_secrets and secrets.find(name, os.environ, home.secrets) is None
     )

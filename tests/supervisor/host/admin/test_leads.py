@@ -220,3 +220,8 @@ def test_under_sign_on_a_key_expires_unless_an_admin_says_otherwise():
             do(keys.CREATE, agent="dev", expires=expires)
     expiring = {key["name"] for key in cli_json("key", "list")["keys"] if key["expires_at"]}
     assert expiring == {"laptop", "from-lead", "short"}
+
+
+def test_an_admins_top_up_of_a_misspelt_person_gets_a_note():
+    assert "Did you mean person=ana?" in cli("budget", "add", "$1", "--label", "person=Ana").stderr
+    assert cli("budget", "add", "$1", "--label", "person=ana").stderr == ""
