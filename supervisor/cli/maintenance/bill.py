@@ -11,11 +11,10 @@ import click
 from ledger.errors import InvalidError
 from ledger.transactions.statements import record_checks
 from supervisor.cli.inputs import json_option, parse_option
+from supervisor.cli.own_ledger import note_own_ledger
 from supervisor.cli.query_options import one_format
 from supervisor.cli.restrictions import is_inside_a_run
-from supervisor.cli.own_ledger import note_own_ledger
 from supervisor.config.settings import values
-from supervisor.cli.own_ledger import note_own_ledger
 from supervisor.config.state.home import Home
 from supervisor.output.console import note, say_json
 from supervisor.output.tables import note_lines
