@@ -141,6 +141,10 @@ class WriteChannel:
             return send([*unsent, *reads])[len(unsent) :]
         except driver_error as error:
             raise DBAPIError.instance(None, None, error, driver_error) from error
+        except KeyboardInterrupt:
+            # With an answer still on its way, the connection takes no ROLLBACK. Closing it rolls back.
+            self._connection.invalidate()
+            raise
 
     def commit(self) -> None:
         self.read([Statement("COMMIT")])

@@ -138,6 +138,24 @@ def test_an_apply_that_fails_at_its_end_changes_nothing(monkeypatch):
     assert apply(text).stdout.endswith("600 changes made.\n")
 
 
+def test_ctrl_c_while_postgres_answers_ends_an_apply_cleanly(postgres_url, monkeypatch, caplog):
+    import psycopg
+
+    monkeypatch.setenv("TALLYGATE_DATABASE_URL", postgres_url)
+    execute = psycopg.ClientCursor.execute
+
+    def interrupted(cursor, sql, *values):
+        if b"INSERT INTO audit" not in sql:
+            return execute(cursor, sql, *values)
+        cursor.connection.pgconn.send_query(b"SELECT 1")
+        raise KeyboardInterrupt
+
+    with monkeypatch.context() as patch:
+        patch.setattr(psycopg.ClientCursor, "execute", interrupted)
+        cli("apply", "-", input="[agents.a]\n[agents.b]", code=130)
+    assert (cli("export").stdout, caplog.text) == ("", "")
+
+
 def test_price_data_that_an_earlier_release_downloaded_is_imported():
     state_folder().mkdir(exist_ok=True)
     (state_folder() / f"price-data-{VERSION}.json").write_text(FEED)
