@@ -89,7 +89,7 @@ def _row(view: View, cost: RunCost, run: RunInfo) -> Row:
         doubtful.append(f"+ {_cost_text(inside)} by its child runs")
     is_unknown = not (run.is_metered or run.is_key or inside or any(own))
     return [
-        Cell(run.key_name or run.run, view.address.to("run", id=run.run), " · ".join(about)),
+        Cell(run.key_name or run.run, view.address.to("run", id=run.run), " · ".join(filter(None, about))),
         view.query.time_text(run.started_ms, f"%b %-d{year} %H:%M"),
         state_cell(run),
         Cell(count_cell(own.calls), note=", ".join(calls)),
