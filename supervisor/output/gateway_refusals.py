@@ -9,7 +9,7 @@ from ledger.rules.money import dollars_text, to_nanos
 from ledger.rules.scopes import Scope
 from meter.charging.proxy_replies import ALLOWED_HEADER
 from meter.wire.json_values import name
-from supervisor.output.budgets import scope_text
+from supervisor.output.budgets import minute_text, scope_text
 
 
 def gateway_text(headers: Mapping[str, str], wait: str = "") -> str:
@@ -22,7 +22,7 @@ def gateway_text(headers: Mapping[str, str], wait: str = "") -> str:
         return "The gateway refused a call, because a budget there has no room for it."
     limit, spent = (_gateway_amount(each, unit) for each in (limit, spent))
     budget = f"{window.replace('_', '-')} budget of {limit} for {scope_text(Scope(unquote(scope)))}"
-    resets = f" It resets at {reset}." if reset else ""
+    resets = f" It resets at {minute_text(reset)}." if reset else ""
     if headers["x-tallygate-error"] != "budget_exhausted":
         return f"The gateway refused a call, because its {budget} cannot tell what the call would cost."
     contact = name(unquote(headers.get("x-tallygate-contact", "")))

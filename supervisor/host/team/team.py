@@ -1,8 +1,10 @@
 """A team's agents and budgets, and what differs between two teams."""
 
+import json
 import re
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field, replace
+from functools import partial
 from typing import Any, Literal, NamedTuple
 
 from ledger.rules.budgets import Budget, Unit, amount_text
@@ -101,8 +103,11 @@ def changes(now: Team, wanted: Team, zone: str) -> Iterator[Change]:
             )
             yield Change("change" if name in now.discounts else "add", text, provider=name)
     for name, table in wanted.tables.items():
-        if table != now.tables.get(name):
-            yield Change("change" if name in now.tables else "add", f"the table [{name}]", table=name)
+        if name not in now.tables:
+            yield Change("add", f"the table [{name}]", table=name)
+        elif table != now.tables[name]:
+            text = f"the table [{name}] ({'; '.join(_table_differences(now.tables[name], table))})"
+            yield Change("change", text, table=name)
     for name in sorted(now.tables.keys() - wanted.tables.keys()):
         yield Change("remove", f"the table [{name}]", table=name)
     for place, budget in wanted.budgets.items():
@@ -153,6 +158,21 @@ def _is_same(key: str, saved: str, wanted: str) -> bool:
 
 def _shown(key: str, text: str) -> str:
     return secrets.MASK if is_private(key, text) else text
+
+
+def _table_differences(old: dict[str, Any], new: dict[str, Any]) -> Iterator[str]:
+    """The rules of sign-on decide who has access, so a reviewer must see which of them change."""
+    shown = partial(json.dumps, ensure_ascii=False)
+    for name in old | new:
+        before, after = old.get(name), new.get(name)
+        if before == after:
+            continue
+        if isinstance(before, list) and isinstance(after, list):
+            said = [f"{name} loses {shown(each)}" for each in before if each not in after]
+            said += [f"{name} gains {shown(each)}" for each in after if each not in before]
+            yield from said or [f"{name} is in another order"]
+        else:
+            yield f"{name} is now {'not set' if after is None else shown(after)}"
 
 
 def _differences(old: Budget, new: Budget) -> str:

@@ -285,3 +285,18 @@ def test_a_credential_among_arguments_or_in_an_address_stays_out_of_the_ledger(k
     stored = b"".join(path.read_bytes() for path in state_folder().glob("ledger.db*"))
     assert (b"made-up-value" in stored) == is_shown
     cli("apply", "-", input=f'[agents.other]\n"{key}" = "{value}"\n', code=0 if is_shown else 2)
+
+
+def test_apply_says_what_changes_in_the_rules_of_sign_on_and_in_a_budgets_terms():
+    text = (
+        '[[budgets]]\nlimit = "$5"\nall = true\ncontact = "Lee"\n'
+        '[oidc]\nissuer = "https://login.example.com"\naudience = "one"\n'
+        '[[oidc.rules]]\nclaims.groups = "core"\nrole = "viewer"\n'
+    )
+    apply(text)
+    changed = text.replace("viewer", "admin").replace('"one"', '"two"').replace("Lee", "Kim")
+    assert apply(changed, "--dry-run").stdout.splitlines()[:2] == [
+        '~ the table [oidc] (audience is now "two"; rules loses {"claims": {"groups": "core"}, "role": '
+        '"viewer"}; rules gains {"claims": {"groups": "core"}, "role": "admin"})',
+        "~ the cumulative budget of $5.00 for everything (its contact is now Kim)",
+    ]
