@@ -9,7 +9,7 @@ from dataclasses import dataclass
 from typing import NamedTuple
 
 from ledger.rules.admission import overdraft_for
-from ledger.rules.budgets import Amount, Budget, Standing, Unit
+from ledger.rules.budgets import NOTHING, Amount, Budget, Standing, Unit
 from ledger.rules.windows import FOREVER, Window
 
 
@@ -23,6 +23,8 @@ class NextCall(NamedTuple):
     has_tools: bool = True
     # As in `Bound`.
     cache_saving_nanos: int = 0
+    # How much more each later call needs than the one before it, because the conversation grows.
+    growth: Amount = NOTHING
 
 
 @dataclass(frozen=True)
@@ -58,7 +60,7 @@ def usable_of(standing: Standing, next_call: NextCall | None = None) -> Usable:
     """What open calls hold is counted as usable, because most of a hold comes back."""
     budget, room = standing.budget, max(0, standing.room)
     aside = min(room, set_aside(budget, next_call))
-    likely = next_call.likely.of(budget.unit) if next_call else 0
+    each_takes = next_call.likely.of(budget.unit) + next_call.growth.of(budget.unit) if next_call else 0
     return Usable(
         str(budget.scope),
         budget.unit,
@@ -67,7 +69,7 @@ def usable_of(standing: Standing, next_call: NextCall | None = None) -> Usable:
         standing.spent,
         room - aside,
         aside,
-        (room - aside) // likely if likely > 0 else None,
+        (room - aside) // each_takes if each_takes > 0 else None,
         None if standing.end_ms == FOREVER.end_ms else standing.end_ms,
     )
 

@@ -26,11 +26,14 @@ def next_call(
     bound = (bound.in_usual_tier or bound).at_most(0)
     cap = bound.cap_for(SHORTEST_REPLY_TOKENS)
     needs = Amount(bound.cost_at(cap, "tokens"), bound.cost_at(cap, "dollars"))
+    # What a call that was mostly cached did not find in the cache is what its conversation grew by.
+    new = usage.input_tokens - usage.cached_tokens if 2 * usage.cached_tokens > usage.input_tokens else 0
     return NextCall(
         needs,
         Amount(usage.tokens, _likely_nanos(bound_inputs, charge)),
         bound_inputs.request.has_tools,
         bound.cache_saving_nanos,
+        Amount(new, (bound.input_nanos or 0) * new // max(1, tokens)),
     )
 
 

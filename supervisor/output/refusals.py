@@ -57,6 +57,12 @@ def suggested_top_up(refusal: Refusal) -> int:
     return _rounded_up(_wanted_limit(refusal) - refusal.standing.budget.limit, refusal.standing.budget)
 
 
+def room_to_resume(refusal: Refusal) -> int:
+    """What a new run needs for about ten more calls, if its first one finds that the cache has expired."""
+    miss = refusal.cache_saving_nanos if refusal.standing.budget.unit == "dollars" else 0
+    return _rounded_up(_wanted_limit(refusal) - refusal.standing.spent + miss, refusal.standing.budget)
+
+
 def project_edits(budget: Budget, limit: int) -> list[str]:
     """What must change in project files for a budget to have this limit. No option can do that."""
     line = f'"budget.{budget.unit}.{budget.window}" = "{amount_text(limit, budget.unit)}"'

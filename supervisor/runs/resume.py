@@ -23,7 +23,7 @@ from supervisor.config.settings import settings
 from supervisor.config.state.credentials import is_private
 from supervisor.metering.service import MeteringService
 from supervisor.output.budgets import scope_options_text
-from supervisor.output.refusals import needs_option, project_edits, suggested_top_up
+from supervisor.output.refusals import needs_option, project_edits, room_to_resume, suggested_top_up
 from supervisor.runs.run import Run
 
 # The agent names its sessions, and the user pastes the name into a shell.
@@ -119,15 +119,17 @@ def _options(plan: Plan, refusals: Sequence[Refusal]) -> Iterator[str]:
 
 def _limit_for_a_new_run(refusal: Refusal) -> int:
     """A new run has spent nothing of a per-run limit, but finds a calendar window as this run left it."""
-    standing, top_up = refusal.standing, suggested_top_up(refusal)
-    limit = standing.budget.limit
-    return max(limit, top_up) if standing.budget.window == "per_run" else limit + top_up
+    budget = refusal.standing.budget
+    if budget.window != "per_run":
+        return budget.limit + suggested_top_up(refusal)
+    return max(budget.without_top_up.limit, room_to_resume(refusal))
 
 
 def _raising_stored(refusals: Sequence[Refusal]) -> Iterator[str]:
     for refusal in refusals:
         budget, limit = refusal.standing.budget, _limit_for_a_new_run(refusal)
-        if not budget.stored or limit == budget.limit or budget.scope == run_scope(refusal.standing.run):
+        had = (budget.without_top_up if budget.window == "per_run" else budget).limit
+        if not budget.stored or limit == had or budget.scope == run_scope(refusal.standing.run):
             continue
         is_top_up = budget.window != "per_run" and not budget.scope.unlabelled
         scope = budget.scope.for_each_value() if budget.scope.unlabelled else budget.scope

@@ -11,6 +11,7 @@ from supervisor.process.standard_streams import Sink, pump_stdin
 from supervisor.process.waiting import first_of
 from supervisor.runs.acp.results import BYPASSED, INTERRUPTED, ending_by_us, shell_code
 from supervisor.runs.editor import Bridge
+from supervisor.runs.resume import ResumeHint
 from supervisor.runs.run import Run
 from supervisor.runs.runtime import Runtime
 
@@ -21,7 +22,7 @@ async def wrap(
     """Gives the exit code."""
     stdout, stderr = Sink(1), Sink(2)
     run = Run(runtime, plan, lambda text: stderr.write_line(format_note(text)))
-    bridge = Bridge(run, stdout)
+    bridge, hint = Bridge(run, stdout), ResumeHint(run, runtime.metering)
 
     def has_room() -> bool:
         return bridge.has_room and stdout.has_room() and stderr.has_room()
@@ -46,11 +47,14 @@ async def wrap(
         await bridge.finish()
         for text in (await run.metering.summary()).notes:
             run.note(text)
-        halt = (await run.metering.outcome(has_failed=False)).halt
+        halt, _, is_still_halted = await run.metering.outcome(has_failed=False)
+        cause = bridge.cause or (halt and halt.cause)
+        if (is_still_halted or cause == "budget") and (resuming := await hint.text()):
+            run.note(resuming)
     finally:
         await run.close()
         await asyncio.gather(stdout.close(), stderr.close())
-    if cause := bridge.cause or (halt and halt.cause):
+    if cause:
         return ending_by_us(cause).exit_code
     if bridge.bypassed:
         return BYPASSED

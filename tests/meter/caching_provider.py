@@ -11,7 +11,8 @@ TOOLS = " ".join(map(str, range(10_000, 16_666)))
 class CachedConversation:
     """It begins at about 60,000 tokens, which cost $0.23 to write to the cache and $0.02 to read."""
 
-    def __init__(self, rig, run):
+    def __init__(self, rig, run, words_a_step=80):
+        self._words_a_step = words_a_step
         self.run, self._cached_tokens, self._text = run, 0, "word " * 40_000
         rig.upstream.counter = lambda body: len(body) // BYTES_PER_TOKEN
         deciding(rig, self._reply)
@@ -26,7 +27,7 @@ class CachedConversation:
         self._cached_tokens = 0
 
     async def step(self):
-        self._text += "more " * 80
+        self._text += "more " * self._words_a_step
         block = {"type": "text", "text": self._text, "cache_control": {"type": "ephemeral"}}
         body = {
             "model": CLAUDE,

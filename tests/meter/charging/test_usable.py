@@ -35,3 +35,10 @@ async def test_a_threshold_counts_from_what_is_usable(rig):
     threshold, *_ = rig.events
     assert (threshold.kind, threshold.detail) == ("threshold", "80")
     assert 0.6 * DOLLAR < threshold.standing.spent < 0.66 * DOLLAR
+
+
+async def test_the_calls_left_allow_for_a_conversation_that_grows_quickly(rig):
+    await CachedConversation(rig, rig.run(nanos=DOLLAR), words_a_step=6_000).until_refused()
+    told = [tightest(each.standings, each.next_call).calls_left for each in rig.heard.standings]
+    assert len(told) > 6
+    assert all(abs(said - really) <= 1 for really, said in enumerate(reversed(told[1:]))), told

@@ -47,3 +47,19 @@ def test_a_resumed_session_is_told_that_an_earlier_warning_is_over(tmp_path, tol
 def test_no_notice_says_how_to_raise_a_limit(notice):
     assert without_advice(notice) == notice
     assert not any(word in notice.lower() for word in ("tallygate", "raise", "top"))
+
+
+@pytest.mark.parametrize("count", [1, 2, 4])
+def test_conversations_that_work_at_once_each_have_their_last_calls(count):
+    notices, told_at = Notices(), {}
+    for calls in range(40, 0, -1):
+        if notices.take(f"helper {calls % count}", left(50, calls)) == LAST:
+            told_at[calls % count] = calls
+    assert sorted(told_at.values()) == list(range(2 * count + 1, 3 * count + 1))
+
+
+def test_sub_agents_that_are_done_do_not_bring_the_last_notice_forward():
+    notices = Notices()
+    for each in ("main", "one", "two", "one", "two"):
+        notices.take(each, left(90, 30))
+    assert [notices.take("main", left(50, calls)) for calls in (6, 5, 4, 3)] == [None, None, None, LAST]
