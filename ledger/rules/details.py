@@ -62,6 +62,9 @@ class Details(NamedTuple):
     tool_limit: int | None = None
     # Its cost at list prices, if a discount was applied to it afterwards.
     list_nanos: int | None = None
+    # Of the call that is expected to follow a main call: the money that it needs, its likely cost, and what
+    # the cache is expected to save.
+    next_nanos: Sequence[int] = ()
 
     @property
     def marks(self) -> str:

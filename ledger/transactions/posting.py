@@ -183,6 +183,10 @@ class Posting:
             _provisional(amount, charge.basis),
             next_call,
         )
+        details = charge.details
+        if next_call and next_call.has_tools:
+            figures = (next_call.needs.nanos, next_call.likely.nanos, next_call.cache_saving_nanos)
+            details = details._replace(next_nanos=figures)
         series = series_of(account, charge, credential=hold.credential, models=hold.models)
         self.transaction.append(
             hold.call,
@@ -193,7 +197,7 @@ class Posting:
             sums,
             status=charge.status,
             overshoot=overshoot,
-            details=charge.details,
+            details=details,
         )
 
     def enter_unsent(self, account: Account, charge: Charge, credential: str = "") -> None:

@@ -2,9 +2,9 @@
 
 import asyncio
 import math
+from collections.abc import Sequence
 from dataclasses import replace
 
-from collections.abc import Sequence
 from ledger.rules.admission import Refusal
 from ledger.rules.budgets import Standing
 from ledger.rules.commands import ReadStandings
@@ -32,9 +32,9 @@ class UsableTracker:
         self._timer: asyncio.TimerHandle | None = None
 
     def read(self, event: RunEvent) -> None:
-        if isinstance(event, Refused | Waiting) and isinstance(refusal := event.refusal, Refusal):
-            if refusal.reason == "exhausted" and not refusal.standing.budget.scope.model:
-                self._refusing = refusal.standing
+        refusal = event.refusal if isinstance(event, Refused | Waiting) else None
+        if isinstance(refusal, Refusal) and refusal.reason == "exhausted" and not refusal.standing.budget.scope.model:
+            self._refusing = refusal.standing
         if not isinstance(event, StandingsRead):
             return
         if event.next_call and event.next_call is self._meter.next_call:

@@ -41,12 +41,14 @@ class Status(Struct, frozen=True):
 def status_line(status: Status) -> str:
     budget, pieces = status.budget, []
     is_told_by_budget = budget and budget.unit == "dollars" and budget.spent == _cost(status.totals)
-    if any(status.totals.plan) or not is_told_by_budget:
+    is_all_on_plan = any(status.totals.plan) and status.totals.plan == status.totals.billed
+    if not is_told_by_budget or (any(status.totals.plan) and not is_all_on_plan):
         pieces.append(_total_text(status))
     if budget:
         spent = dollars_text(budget.spent) if budget.unit == "dollars" else f"{budget.spent:,}"
         window = "" if budget.window == "per_run" else f" {budget.window}"
-        pieces.append(f"{spent} of {amount_text(budget.limit, budget.unit)}{window}")
+        payer = " on the plan" if is_told_by_budget and is_all_on_plan else ""
+        pieces.append(f"{spent} of {amount_text(budget.limit, budget.unit)}{window}{payer}")
         pieces.append(f"{amount_text(budget.usable, budget.unit)} usable")
         if budget.calls_left == 0 and not status.is_waiting:
             pieces.append("too little for another call")
@@ -70,12 +72,13 @@ def _total_text(status: Status) -> str:
     amount = "$—" if cost is None else f"{about}{dollars_text(cost)}"
     when, totals = "in this run" if status.run else "today", status.totals
     when += " on this machine" if status.has_gateway else ""
-    if not any(totals.plan):
-        return f"{amount} {when}"
-    if not totals.invoiced_nanos:
-        return f"{amount} on the plan {when}"
-    billed, plan = dollars_text(totals.invoiced_nanos), dollars_text(totals.plan.cost_nanos)
-    return f"{about}{billed} billed and {plan} on the plan {when}"
+    unbilled = {"on the plan": totals.plan, "imported": totals.imported}
+    parts = [f"{dollars_text(sums.cost_nanos)} {how}" for how, sums in unbilled.items() if any(sums)]
+    if cost is None or not parts:
+        return f"{amount}{' on the plan' if any(totals.plan) else ''} {when}"
+    if totals.invoiced_nanos:
+        parts.insert(0, f"{dollars_text(totals.invoiced_nanos)} billed")
+    return f"{about}{' and '.join(filter(None, [', '.join(parts[:-1]), parts[-1]]))} {when}"
 
 
 def _plan_pieces(status: Status) -> Iterator[str]:

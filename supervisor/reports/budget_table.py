@@ -11,6 +11,7 @@ from ledger.queries.overview import budgets_in_force, current_runs, resets_ms, u
 from ledger.queries.run_reports import key_names
 from ledger.queries.run_states import run_states
 from ledger.queries.selection import Selection
+from ledger.queries.usable import usable_nanos
 from ledger.rules.budgets import Standing, amount_text
 from ledger.rules.scopes import Scope
 from supervisor.config.state.home import engine_is_running
@@ -19,6 +20,8 @@ from supervisor.reports.figures import percent_cell
 from supervisor.reports.query import Query
 from supervisor.reports.rendering import Cell, Table
 
+# Each takes a few queries.
+MAX_USABLE_RUNS = 20
 _TONES = {"blocked": "alarm", "fine": ""}
 
 # Gives the address of the runs that a budget has counted.
@@ -31,6 +34,8 @@ class Budgets(NamedTuple):
     own: list[Outlook]
     shared: list[Outlook]
     key_names: dict[str, str]
+    # For the budgets of single runs. A key's next call may be of any conversation, so keys have no figure.
+    usable: dict[Standing, int | None]
 
 
 def read_budgets(connection: Connection, selection: Selection, now_ms: int) -> Budgets:
@@ -55,10 +60,12 @@ def read_budgets(connection: Connection, selection: Selection, now_ms: int) -> B
         own = [each for each in binding if _is_within(connection, each, selection)]
         shared = [each for each in binding if each not in own]
     keys = [unlabelled.name for each in own if (unlabelled := each.budget.scope.unlabelled)]
+    engine_runs = [each.account.run for each in live if not each.is_key][:MAX_USABLE_RUNS]
     return Budgets(
         outlooks(connection, own, now_ms),
         [each for each in outlooks(connection, shared, now_ms, 0) if each.state == "blocked"],
         key_names(connection, [*keys, *(each.run for each in own if each.run)]),
+        {each: usable_nanos(connection, each) for each in own if each.run in engine_runs},
     )
 
 
@@ -83,7 +90,7 @@ def _is_within(connection: Connection, standing: Standing, selection: Selection)
 def budget_table(
     budgets: Budgets, shown: Sequence[Outlook], query: Query, url_of: UrlOf = lambda _: None
 ) -> Table:
-    rows = [[*summary(budgets, each, query, url_of), *_amounts(each.standing, url_of)] for each in shown]
+    rows = [[*summary(budgets, each, query, url_of), *_amounts(budgets, each, url_of)] for each in shown]
     return Table(["BUDGET FOR", "STATE", "SPENT", "LIMIT", "LEFT"], rows, ["SPENT", "LIMIT", "LEFT"])
 
 
@@ -94,8 +101,9 @@ def summary(budgets: Budgets, outlook: Outlook, query: Query, url_of: UrlOf) -> 
     return [Cell(_whose(budgets, standing), url_of(standing), _terms(standing), state.tone, share), state]
 
 
-def _amounts(standing: Standing, url_of: UrlOf) -> list[Cell]:
-    budget = standing.budget
+def _amounts(budgets: Budgets, outlook: Outlook, url_of: UrlOf) -> list[Cell]:
+    standing, budget = outlook.standing, outlook.standing.budget
+    usable = 0 if outlook.state == "blocked" else budgets.usable.get(standing) or 0
 
     def cell(amount: int, notes: Mapping[str, int], url: str | None = None) -> Cell:
         texts = (text.format(amount_text(each, budget.unit)) for text, each in notes.items() if each)
@@ -105,7 +113,7 @@ def _amounts(standing: Standing, url_of: UrlOf) -> list[Cell]:
     return [
         cell(standing.spent, {"{} is provisional": standing.provisional}, url_of(standing)),
         cell(budget.limit, {"with a top-up of {}": budget.added, "plus an overdraft of {}": overdraft}),
-        cell(standing.left, {"after {} on hold": standing.held}),
+        cell(standing.left, {"after {} on hold": standing.held, "{} usable": usable}),
     ]
 
 

@@ -7,10 +7,13 @@ from collections.abc import Callable
 from dataclasses import replace
 
 from ledger.errors import TallygateError
+from ledger.rules.events import Event
 from meter.proxy.events import Halt, RunEvent
 from supervisor.config.planning.plan import Plan
 from supervisor.config.presets import launchers
 from supervisor.output import console
+from supervisor.output.advice import without_advice
+from supervisor.output.events import event_text
 from supervisor.process import terminal
 from supervisor.process.child import is_gone, start_failure_text, terminate
 from supervisor.process.job_control import TerminalJob
@@ -42,6 +45,10 @@ class Execution:
         self._stderr = Sink(terminal.STDERR)
         self._transcript = Transcript()
         self._unshown: list[str] = []
+        # The notes that waited for the screen, those on how near the run's limit is, and those on refusals.
+        self._waited: set[str] = set()
+        self._thresholds: set[str] = set()
+        self._refusals: set[str] = set()
         self._has_budget = False
         self._is_shell = os.isatty(0) and launchers.is_interactive_shell(plan.command)
         self._job = TerminalJob(self._is_shell, self._show_notes)
@@ -94,7 +101,9 @@ class Execution:
             return
         if len(self._unshown) < MAX_RECORDS:
             self._unshown.append(text)
-        if self._run.child.exited.done() or not self._job.is_taken:
+        if not self._run.child.exited.done() and self._job.is_taken:
+            self._waited.update(self._unshown[-1:])
+        elif not (self._run.child.exited.done() and self._waited):
             self._show_notes()
 
     def _reads_stderr(self) -> bool:
@@ -108,7 +117,8 @@ class Execution:
     def _tell_how_to_raise(self) -> None:
         """An agent that fills the screen would hide the note at a refusal until it is too late."""
         run = self._run
-        if run.plan.expects_calls and os.isatty(0) and os.isatty(1):
+        is_one_prompt = run.plan.preset and run.plan.preset.answers_one_prompt(run.plan.command)
+        if run.plan.expects_calls and not is_one_prompt and os.isatty(0) and os.isatty(1):
             run.note(
                 "If the budget runs out, you can raise it from another terminal and go on: "
                 f"tallygate budget add AMOUNT --run {run.id}"
@@ -127,6 +137,16 @@ class Execution:
                 console.aside(without_live_advice(text, self._run.id) if is_over else text)
             )
         self._unshown.clear()
+
+    def _drop_outdated_notes(self, went_on: bool, has_hint: bool) -> None:
+        """Notes that waited for a full-screen program are read after its end, when some no longer hold."""
+        refusals = self._refusals & self._waited
+        outdated = (self._thresholds & self._waited) | (refusals if went_on else set())
+        self._unshown = [
+            without_advice(text) if has_hint and text in refusals else text
+            for text in self._unshown
+            if text not in outdated
+        ]
 
     async def _ending(self, timeout_s: float | None) -> Ending:
         run = self._run
@@ -156,14 +176,19 @@ class Execution:
         elif finding:
             run.note(finding.text)
         shown = len(self._transcript.notes)
-        result = await result_of(run, self._transcript, ending)
-        result = await with_resume_hint(result, self._resume, timeout_s)
+        unhinted = await result_of(run, self._transcript, ending)
+        result = await with_resume_hint(unhinted, self._resume, timeout_s)
+        self._drop_outdated_notes(went_on=not result.budget_exhausted, has_hint=result is not unhinted)
         if not self._watch.was_idle or ending.reason:
             self._unshown += map(run.mask, result.notes[shown:])
         notes = tuple(without_live_advice(each, run.id) for each in result.notes)
         return replace(result, text=None, notes=notes)
 
     def _read_event(self, event: RunEvent) -> None:
+        if isinstance(event, Event) and event.kind == "threshold" and event.standing and event.standing.run:
+            self._thresholds.add(event_text(event))
+        elif isinstance(event, Halt) and event.ends_with_room:
+            self._refusals.add(event.text)
         # A program whose calls miss the proxy cannot be blocked, and has no turn to cancel.
         if (
             isinstance(event, Halt)

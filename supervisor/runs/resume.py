@@ -122,14 +122,13 @@ def _limit_for_a_new_run(refusal: Refusal) -> int:
     budget = refusal.standing.budget
     if budget.window != "per_run":
         return budget.limit + suggested_top_up(refusal)
-    return max(budget.without_top_up.limit, room_to_resume(refusal))
+    return max(budget.limit, room_to_resume(refusal))
 
 
 def _raising_stored(refusals: Sequence[Refusal]) -> Iterator[str]:
     for refusal in refusals:
         budget, limit = refusal.standing.budget, _limit_for_a_new_run(refusal)
-        had = (budget.without_top_up if budget.window == "per_run" else budget).limit
-        if not budget.stored or limit == had or budget.scope == run_scope(refusal.standing.run):
+        if not budget.stored or limit == budget.limit or budget.scope == run_scope(refusal.standing.run):
             continue
         is_top_up = budget.window != "per_run" and not budget.scope.unlabelled
         scope = budget.scope.for_each_value() if budget.scope.unlabelled else budget.scope

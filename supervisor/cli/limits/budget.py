@@ -15,7 +15,7 @@ from ledger.rules.windows import WINDOWS
 from supervisor.cli.inputs import json_option, parse_option
 from supervisor.cli.remote import perform, print_from, url_option
 from supervisor.config.registry.live_runs import SeveralRunsError
-from supervisor.config.settings import values
+from supervisor.config.settings import defaults, settings, values
 from supervisor.config.state.home import Home
 from supervisor.host.admin import budgets, printouts
 from supervisor.host.admin.operations import Operation, Request
@@ -25,6 +25,11 @@ from supervisor.output.spool import Spool
 from supervisor.output.tables import note_lines, say_table
 
 _WINDOW_HELP = f"One of {', '.join(WINDOWS)}."
+
+
+class _Amount(click.types.StringParamType):
+    def get_missing_message(self, param: click.Parameter, ctx: click.Context | None = None) -> str:
+        return "Put dollars in single quotes, as in '$2', because a shell reads $2 as a variable."
 
 
 def _scope_options(function: Callable[..., None]) -> Callable[..., None]:
@@ -57,7 +62,7 @@ def command() -> None:
 
 
 @command.command("set")
-@click.argument("amount")
+@click.argument("amount", type=_Amount())
 @click.option("--window", help=f"{_WINDOW_HELP} Default: cumulative.")
 @click.option(
     "--run", metavar="RUN", help="The limit of one run that is still going, or `last` for the live one."
@@ -78,7 +83,7 @@ def set_budget(url: str | None, **options: Any) -> None:
 
 
 @command.command()
-@click.argument("amount")
+@click.argument("amount", type=_Amount())
 @click.option("--run", metavar="RUN", help="The live run or the key to top up. Default: the one live run.")
 @click.option("--window", help=f"{_WINDOW_HELP} Needed if the scope has several.")
 @_scope_options
@@ -135,6 +140,15 @@ def list_budgets(url: str | None, as_json: bool) -> None:
         say_table(headings, listed.table, headings[1:5])
         for text in listed.remarks:
             say(text)
+    if not (as_json or url is not None) and (limits := _default_limits()):
+        note(
+            f"Your defaults also set limits: {', '.join(limits)}. See: tallygate config list"
+        )
+
+
+def _default_limits() -> list[str]:
+    saved = defaults.read(Home.open())
+    return [f"{key} is {text}" for key, text in saved.items() if settings.limit_in(key)]
 
 
 @command.command()

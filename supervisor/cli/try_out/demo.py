@@ -13,6 +13,7 @@ from supervisor.cli.try_out.stand_in import agent
 from supervisor.cli.try_out.stand_in.model import StandInModel
 from supervisor.config.planning import markers
 from supervisor.config.state.home import Home
+from supervisor.output.advice import without_advice
 from supervisor.output.console import note, say
 from supervisor.reports.reconciliation import show_reconciliation
 from supervisor.reports.tables import show_report
@@ -74,6 +75,7 @@ async def _spend(home: Home) -> tuple[Result, int, int]:
             cwd=home.root,
             settings={"metering.upstream_base_url": model.url, "budget.dollars.per_run": BUDGET},
             environment=markers.outside(os.environ),
-            on_note=say,
+            # Advice on raising the budget would be for a ledger that is about to be deleted.
+            on_note=lambda text: say(without_advice(text)),
         )
     return result, len(model.calls), sum(call.usage.tokens for call in model.calls)

@@ -106,9 +106,8 @@ def amount(text: str) -> tuple[Unit, int]:
             f"{text!r} has no unit. A shell reads the $2 of $2{plain} as a variable, so quote it: "
             f"'$2{plain}'."
         )
-    raise InvalidError(
-        f"{text!r} has no unit. Write '${plain}' for dollars, in single quotes, or '{plain} tokens'."
-    )
+    in_tokens = "" if "." in plain else f", or '{plain} tokens'"
+    raise InvalidError(f"{text!r} has no unit. Write '${plain}' for dollars, in single quotes{in_tokens}.")
 
 
 def duration_s(text: str) -> float:

@@ -11,8 +11,9 @@ from supervisor.reports.explain.explanation import Explanation, Spending
 from supervisor.reports.explain.purposes import PURPOSES
 
 MAX_FINDINGS = 5
-# A smaller cause is left to the tables, unless it is waste.
+# A smaller cause is left to the tables. Waste is worth telling from a smaller share.
 LEAST_PERCENT = 5
+LEAST_WASTE_PERCENT = 1
 MISS_CAUSES = {
     "expired": "the cache had expired",
     "system-changed": "the instructions had changed",
@@ -54,8 +55,12 @@ def headline(found: Spending) -> str:
 
 
 def findings(found: Spending) -> list[Finding]:
-    least = found.total.billed.cost_nanos * LEAST_PERCENT // 100
-    worth_saying = [each for each in _causes(found) if each.nanos > (0 if each.is_waste else least)]
+    percent = found.total.billed.cost_nanos / 100
+    worth_saying = [
+        each
+        for each in _causes(found)
+        if each.nanos > percent * (LEAST_WASTE_PERCENT if each.is_waste else LEAST_PERCENT)
+    ]
     worth_saying.sort(key=lambda each: -each.nanos)
     # The largest cause is always told. After it, waste goes before larger causes.
     others = sorted(worth_saying[1:], key=lambda each: not each.is_waste)[: MAX_FINDINGS - 1]

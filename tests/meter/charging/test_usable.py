@@ -1,5 +1,6 @@
 """What is said to be usable is what a cached conversation can really spend."""
 
+from ledger.queries.usable import usable_nanos
 from ledger.rules.usable import tightest
 from ledger.transactions.top_ups import top_up
 from ledger.transactions.transaction import locked
@@ -42,3 +43,13 @@ async def test_the_calls_left_allow_for_a_conversation_that_grows_quickly(rig):
     told = [tightest(each.standings, each.next_call).calls_left for each in rig.heard.standings]
     assert len(told) > 6
     assert all(abs(said - really) <= 1 for really, said in enumerate(reversed(told[1:]))), told
+
+
+async def test_the_ledger_alone_gives_the_same_usable_money(rig):
+    conversation = CachedConversation(rig, rig.run(nanos=DOLLAR))
+    for _ in range(3):
+        await conversation.step()
+    read = rig.heard.standings[-1]
+    with rig.database.read() as connection:
+        usable = usable_nanos(connection, read.standings[0])
+    assert usable == tightest(read.standings, read.next_call).usable < read.standings[0].room - 0.1 * DOLLAR

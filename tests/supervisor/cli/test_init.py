@@ -8,7 +8,9 @@ import venv
 
 import pytest
 
+from supervisor.cli.try_out.checks.machine import examine_machine
 from supervisor.config.planning import shims
+from supervisor.config.state.home import Home
 from tests.requirements import lacking
 from tests.supervisor.config.planning.test_shims import CLAUDE, program
 from tests.supervisor.operating import calls, cli, state_folder
@@ -190,3 +192,13 @@ def test_an_agent_that_a_budget_would_always_refuse_gets_no_shim(home):
     done = cli("init", "--yes")
     assert [each.name for each in (state_folder() / "shims").glob("[a-z]*")] == ["claude"]
     assert ("GEMINI_API_KEY" in done.stdout, "an alias for a path" in done.stderr) == (True, True)
+
+
+async def test_doctor_says_when_a_plain_agent_would_not_be_metered(home):
+    async def said(path):
+        return " ".join((await examine_machine(Home.open(), {"PATH": path})).notes)
+
+    assert f"it starts {home}/bin/claude. Run: tallygate init" in await said(f"{home}/bin")
+    cli("init", "--yes")
+    assert "Open a new terminal" in await said(f"{home}/bin")
+    assert "not metered" not in await said(f"{state_folder()}/shims:{home}/bin")

@@ -132,6 +132,7 @@ def test_the_demo_is_stopped_by_its_budget_and_leaves_nothing(tallygate, tmp_pat
     elsewhere = {"TMPDIR": tmp_path, "TALLYGATE_DATABASE_URL": "not a database"}
     out = tallygate("demo", env=elsewhere, code=0).stdout
     assert "both stand-ins" in out
+    assert "budget add" not in out
     assert float(re.search(r"Budget exhausted: \$([\d.]+) spent", out)[1]) <= 0.25
     billed = re.search(r"own bill: \d+ calls, ([\d,]+) tokens", out)[1]
     assert re.search(rf"tallygate report(?s:.*)agrees +{billed} +{billed} ", out)

@@ -182,3 +182,13 @@ def test_a_top_up_keeps_the_limit_for_a_plan_apart_from_that_for_billed_money(en
     assert isinstance(hold_on_plan(room), Hold)
     cli("budget", "set", "$30", "--run", run.run)
     assert isinstance(engine.hold(run, 15_000_000), Hold)
+
+
+def test_an_amount_that_the_shell_took_for_a_variable_is_explained(tallygate):
+    assert "single quotes" in cli("budget", "add", code=2).stderr
+    assert "tokens" not in cli("budget", "add", "1.50", code=2).stderr
+
+
+def test_the_list_of_budgets_names_the_default_limits(tallygate):
+    cli("config", "set", "budget.dollars.per_run", "$3")
+    assert "budget.dollars.per_run is $3" in cli("budget", "list").stderr

@@ -117,6 +117,17 @@ def test_notes_wait_for_a_full_screen_program(upstream):
         assert "still open" not in terminal.shown
 
 
+def test_a_refusal_that_a_top_up_has_ended_is_not_told_afterwards(tallygate, upstream):
+    caller = shlex.join(command(start=[["call"], ["exit"]]))
+    program = f"stty raw; {caller} 2> /dev/null; echo refused; head -c 1 > /dev/null; {caller}; stty -raw"
+    with Terminal("exec", "--upstream", upstream.url, "--budget", "1 token", "sh", "-c", program) as terminal:
+        terminal.expect("refused")
+        tallygate("budget", "add", "1M tokens", code=0)
+        terminal.type("q")
+        terminal.expect("(?s)the run went on.*tallygate: Run ")
+        assert (terminal.shown.count("Budget exhausted"), terminal.wait()) == (0, 0)
+
+
 def has_signal_pending(pid):
     return not re.search(r"ShdPnd:\s+0+\n", Path(f"/proc/{pid}/status").read_text())
 

@@ -161,3 +161,20 @@ def test_the_setting_decides_whether_the_agent_is_given_the_hook(tallygate, upst
     options = ("--upstream", upstream.url, "--set", f"budget.notices={notices}")
     done = tallygate("exec", *options, "--", claude, "-p", "hi")
     assert ("hi" in done.stdout.split(), "status.hook" in done.stdout) == (True, notices == "on")
+
+
+@pytest.mark.parametrize(
+    ("plan", "imported", "limit", "line"),
+    [
+        (42, 0, 200, "$0.42 of $2.00 on the plan · $1.31 usable"),
+        (0, 12, None, "$0.30 billed and $0.12 imported today"),
+        (20, 12, None, "$0.10 billed, $0.20 on the plan and $0.12 imported today"),
+    ],
+)
+def test_money_that_is_not_billed_is_named_once(plan, imported, limit, line):
+    def sums(cents):
+        return Sums(cents, cost_nanos=cents * CENT)
+
+    totals = Totals(billed=sums(42), plan=sums(plan), imported=sums(imported))
+    budget = limit and Usable("run:r", "dollars", "per_run", limit * CENT, 42 * CENT, 131 * CENT)
+    assert status_json(Status(limit and "r", totals, budget))["line"] == line

@@ -93,3 +93,13 @@ def test_a_call_that_is_not_yet_settled_waits(user, rig):
     engine.commit(Settle(hold, charge(1_000, 100)._replace(details=Details("req_1"))))
     assert user.imported() == (1, 1_000, 100)
     assert verdicts(user) == ["agrees"]
+
+
+def test_a_metered_session_that_is_resumed_without_the_meter_begins_with_its_earlier_turns(user, rig):
+    meter(rig, (1_000, 100, Details("req_1", session="one")))
+    later = reply(2, counts=usage(9_000, 100)) | {"timestamp": stamp(7_200)}
+    append(user.claude(), reply(1), later)
+    user.imported()
+    said = " ".join(user.says("explain").split())
+    assert "first prompt (1,000 tokens)" in said
+    assert "resumed or forked (8,000 tokens)" in said

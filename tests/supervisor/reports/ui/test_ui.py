@@ -11,10 +11,11 @@ from tests.supervisor.operating import fetch, state_folder
 from tests.supervisor.scripted_agent import command, script
 
 
-def test_the_demo_by_keyboard_in_dark_mode_on_a_narrow_window(tallygate, page):
+def test_the_demo_by_keyboard_in_dark_mode_on_a_narrow_window(tallygate, page, tmp_path):
     page.set_viewport_size({"width": 380, "height": 800})
     page.emulate_media(color_scheme="dark")
-    page.goto(tallygate.start("demo", "--ui", env={"DISPLAY": None, "BROWSER": "true"}).stdout.readline())
+    demo = tallygate.start("demo", "--ui", env={"DISPLAY": None, "BROWSER": "true", "TMPDIR": tmp_path})
+    page.goto(demo.stdout.readline())
     expect(page.get_by_text("is in a loop")).to_be_visible()
     assert page.evaluate("getComputedStyle(document.body).backgroundColor") == "rgb(20, 23, 28)"
     assert page.evaluate("document.documentElement.scrollWidth") <= 380
@@ -29,6 +30,10 @@ def test_the_demo_by_keyboard_in_dark_mode_on_a_narrow_window(tallygate, page):
     expect(page.get_by_role("group", name="Context, call by call")).to_be_visible()
     assert page.evaluate("document.documentElement.scrollWidth") <= 380
     assert "agent=claude" in page.get_by_role("link", name="Overview").get_attribute("href")
+    assert any(tmp_path.glob("tallygate-demo-*"))
+    demo.terminate()
+    demo.wait()
+    assert not any(tmp_path.glob("tallygate-demo-*"))
 
 
 def test_an_empty_ledger_fills_as_it_is_watched_and_names_stay_text(tallygate, upstream, page):
