@@ -43,7 +43,6 @@ def enter(transaction: Transaction, calls: Sequence[ImportedCall]) -> list[Impor
     found = transaction.channel.read(for_keys(_KNOWN, sorted(keys)))
     known = {row[0]: row for rows in found for row in rows}
     changed, new = {}, []
-    begun: set[tuple[int, str]] = set()
     _open_runs(transaction, [call for call in calls if call.key not in known])
     for call in calls:
         key, conversation, forked_from, at_ms, run, series, sums, details = call
@@ -60,12 +59,9 @@ def enter(transaction: Transaction, calls: Sequence[ImportedCall]) -> list[Impor
                     opening = min(
                         sums.input_tokens, known[forked_from][2] if forked_from in known else tokens
                     )
+                    details = details._replace(earlier_tokens=sums.input_tokens - opening)
                     known[conversation] = changed[conversation] = (conversation, number, opening, False)
-                _, first, opening, _ = known[conversation]
-                # A conversation goes on in another run if it was metered, and is resumed without the meter.
-                earlier = 0 if (conversation, run) in begun else max(0, sums.input_tokens - opening)
-                begun.add((conversation, run))
-                details = details._replace(conversation=first, earlier_tokens=earlier)
+                details = details._replace(conversation=known[conversation][1])
             transaction.append(number, 0, at_ms, run, series, sums, details=details)
             new.append(call)
         known[key] = changed[key] = (key, number, tokens, is_priced)

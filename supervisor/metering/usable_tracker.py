@@ -33,7 +33,11 @@ class UsableTracker:
 
     def read(self, event: RunEvent) -> None:
         refusal = event.refusal if isinstance(event, Refused | Waiting) else None
-        if isinstance(refusal, Refusal) and refusal.reason == "exhausted" and not refusal.standing.budget.scope.model:
+        if (
+            isinstance(refusal, Refusal)
+            and refusal.reason == "exhausted"
+            and not refusal.standing.budget.scope.model
+        ):
             self._refusing = refusal.standing
         if not isinstance(event, StandingsRead):
             return

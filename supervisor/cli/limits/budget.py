@@ -141,9 +141,7 @@ def list_budgets(url: str | None, as_json: bool) -> None:
         for text in listed.remarks:
             say(text)
     if not (as_json or url is not None) and (limits := _default_limits()):
-        note(
-            f"Your defaults also set limits: {', '.join(limits)}. See: tallygate config list"
-        )
+        note(f"Your defaults also set limits: {', '.join(limits)}. See: tallygate config list")
 
 
 def _default_limits() -> list[str]:

@@ -48,11 +48,14 @@ def entry_of(agent: str, provider: str, match: Match, cost: Cost) -> ImportedCal
         IMPORTED,
         details.marks if cost.gaps else "",
     )
-    is_turn = not (call.is_unlisted or run or call.purpose == "side")
+    is_turn = not (call.is_unlisted or (run and not was_seen) or call.purpose == "side")
+    # What goes on without the meter is counted as a fork of the part that was metered.
+    own, metered = f"{call.session}/{call.subagent}", f"{call.session}/{call.subagent}/metered"
+    parent = f"{call.forked_from}/" if call.forked_from and not call.subagent else metered
     return ImportedCall(
         key_of(f"{agent} {call.id}"),
-        _conversation_key(f"{call.session}/{call.subagent}") if is_turn else None,
-        _conversation_key(f"{call.forked_from}/") if call.forked_from and not call.subagent else None,
+        _conversation_key(metered if run else own) if is_turn else None,
+        _conversation_key(parent),
         call.at_ms,
         run.id if run else _run_of(agent, call.session),
         series,

@@ -4,7 +4,7 @@ from ledger.queries.usable import usable_nanos
 from ledger.rules.usable import tightest
 from ledger.transactions.top_ups import top_up
 from ledger.transactions.transaction import locked
-from supervisor.output.refusals import suggested_top_up
+from supervisor.output.refusals import room_to_resume, suggested_top_up
 from tests.meter.caching_provider import DOLLAR, CachedConversation
 
 
@@ -53,3 +53,13 @@ async def test_the_ledger_alone_gives_the_same_usable_money(rig):
     with rig.database.read() as connection:
         usable = usable_nanos(connection, read.standings[0])
     assert usable == tightest(read.standings, read.next_call).usable < read.standings[0].room - 0.1 * DOLLAR
+
+
+async def test_the_room_to_resume_pays_for_about_ten_calls_after_the_cache_has_expired(rig):
+    conversation = CachedConversation(rig, rig.run(nanos=DOLLAR // 2))
+    await conversation.until_refused()
+    before, [refusal] = len(rig.upstream.seen), rig.refusals
+    conversation.run = rig.run(nanos=room_to_resume(refusal))
+    conversation.forget()
+    await conversation.until_refused()
+    assert 9 <= len(rig.upstream.seen) - before <= 13

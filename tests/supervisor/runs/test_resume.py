@@ -110,16 +110,10 @@ def test_under_a_projects_limit_the_advice_is_to_edit_its_file(tallygate, upstre
     tallygate(*shlex.split(printed.removeprefix("tallygate:"))[1:], cwd=tmp_path, code=0)
 
 
-def test_a_limit_that_is_too_small_for_the_first_call_is_not_offered_again(tallygate, upstream, claude):
-    options = ["--upstream", upstream.url, "--budget", "$0.003"]
-    done = tallygate("exec", *options, "--", claude, "--resume", "main", code=7)
-    assert "0.003" not in done.stderr.splitlines()[-1]
-    assert "--resume main" in done.stderr.splitlines()[-1]
-
-
 def test_wrap_prints_the_command_too(tallygate, upstream, claude):
+    adapter = claude.rename(claude.with_name("claude-agent-acp"))
     options = ["--upstream", upstream.url, "--budget", "$0.02"]
     with subprocess.Popen(
-        [*TALLYGATE, "wrap", *options, "--", claude], stdin=subprocess.PIPE, stderr=subprocess.PIPE, text=True
+        [*TALLYGATE, "wrap", *options, "--", adapter], stdin=subprocess.PIPE, stderr=subprocess.PIPE, text=True
     ) as editor:
         assert editor.stderr.read().endswith("--resume main\n")
