@@ -114,6 +114,9 @@ def test_wrap_prints_the_command_too(tallygate, upstream, claude):
     adapter = claude.rename(claude.with_name("claude-agent-acp"))
     options = ["--upstream", upstream.url, "--budget", "$0.02"]
     with subprocess.Popen(
-        [*TALLYGATE, "wrap", *options, "--", adapter], stdin=subprocess.PIPE, stderr=subprocess.PIPE, text=True
+        [*TALLYGATE, "wrap", *options, "--", adapter],
+        stdin=subprocess.PIPE,
+        stderr=subprocess.PIPE,
+        text=True,
     ) as editor:
         assert editor.stderr.read().endswith("--resume main\n")
