@@ -49,6 +49,8 @@ class Configuration:
         self.name = name_of(replace(launch, settings={**self._defaults, **launch.settings}))
         ask_parent = partial(settings_from, parent) if parent else None
         self.registered = None if is_key else registry.lookup_for_run(home, self.name, ask_parent)
+        if self.registered:
+            self._defaults |= sources.higher_limits_of(self.name, self._defaults, home)
         self.notes: list[str] = []
         # The labels that apply unless a setting gives another value.
         self.usual_labels: dict[str, str] = {}

@@ -65,12 +65,21 @@ def check_budget(
             if scope.is_for_each_value and scope not in stored:
                 # Projects' files could no longer set that label, so their runs would leave its budgets.
                 raise refusal("Adding a budget for each value of a label")
+            if scope.kind == "agent" and not scope.model and not (scope in stored and stored[scope].blocks):
+                _check_default(home, f"budget.{unit}.{window}", limit)
             usual = stored.get(scope.for_each_value())
             if usual and scope not in stored:
                 terms = {"action": Budget.action, **terms}
             replaced = list(filter(None, [stored.get(scope) or usual]))
     if not all(_is_as_tight(old, replace(old, limit=limit, **terms)) for old in replaced):
         raise refusal("Loosening a budget")
+
+
+def _check_default(home: Home, key: str, limit: int) -> None:
+    """An agent's own limit takes the place of a lower default."""
+    text = defaults.read(home).get(key)
+    if text is not None and not reference_in(text) and limit > settings.parsed(key, text):
+        raise refusal("Raising an agent's limit above the user's default")
 
 
 def _is_as_tight(old: Budget, new: Budget) -> bool:

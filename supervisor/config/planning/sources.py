@@ -5,6 +5,8 @@ from pathlib import Path
 from typing import Literal, NamedTuple
 
 from ledger.errors import InvalidError
+from ledger.rules.money import decimal_text
+from ledger.rules.scopes import agent_scope
 from ledger.store.stored_budgets import read_budgets
 from supervisor.config.settings import project_file, settings, values
 from supervisor.config.state import secrets
@@ -82,6 +84,28 @@ def _still_fitting(defaults: Mapping[str, str], later: Mapping[str, str]) -> dic
     elif is_on(later.get("provider.own_login", "off")):
         dropped.append("provider.api_key")
     return {key: text for key, text in defaults.items() if not key.startswith(tuple(dropped))}
+
+
+def higher_limits_of(agent: str, defaults: Mapping[str, str], home: Home) -> dict[str, str]:
+    """A registered agent's limits are stored budgets, which bind beside the defaults and do not replace them.
+
+    So a default that is lower is raised to the agent's own limit.
+    """
+    usual = {
+        key: text
+        for key, text in defaults.items()
+        if settings.limit_in(key) and not secrets.reference_in(text)
+    }
+    if not usual:
+        return {}
+    with home.database(only_reads=True) as database, database.read() as connection:
+        own = [each for each in read_budgets(connection) if each.scope == agent_scope(agent) and each.blocks]
+    return {
+        key: decimal_text(each.limit) if each.unit == "dollars" else str(each.limit)
+        for each in own
+        if (key := f"budget.{each.unit}.{each.window}") in usual
+        and each.limit > settings.parsed(key, usual[key])
+    }
 
 
 def is_on(text: str) -> bool:

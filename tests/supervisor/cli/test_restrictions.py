@@ -43,6 +43,7 @@ budget set $4 --label person=me
 budget set $6 --agent coder --window daily
 budget set $100000 --label team=*
 budget remove --all
+budget set 2M --agent claude --window per_run
 agent config set claude fence off
 agent config set claude plan.stop_at 100%
 agent config set claude labels.person bob
@@ -94,6 +95,7 @@ config get loop.steps
 budget set $9 --all
 budget set $9 --all --action stop
 budget set $1 --all --window daily
+budget set 500k --agent claude --window per_run
 budget set $4 --label person=me --action stop
 agent config set coder budget.dollars.daily $4
 agent config set coder models.deny gpt-*,o3

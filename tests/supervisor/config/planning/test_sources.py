@@ -188,3 +188,16 @@ def test_the_folder_that_codex_is_told_to_work_in_gives_the_limit_and_the_labels
     found = Plan(Home.open(), launch, "program")
     assert (found.settings[PER_RUN], found.usual_labels["branch"]) == (3 * DOLLAR, "topic")
     assert found.cwd == tmp_path
+
+
+@pytest.mark.parametrize(("action", "dollars"), [("block", 50), ("warn", 10)])
+def test_a_registered_agents_higher_limit_takes_the_place_of_the_default(project, action, dollars):
+    cli("config", "set", PER_RUN, "$10")
+    cli("agent", "register", "true")
+    cli("budget", "set", "$50", "--agent", "true", "--window", "per_run", "--action", action)
+    assert [plan(command=each).settings[PER_RUN] for each in ("true", "env")] == [
+        dollars * DOLLAR,
+        10 * DOLLAR,
+    ]
+    project.write_text(f'"{PER_RUN}" = "$3"\n')
+    assert plan().settings[PER_RUN] == 3 * DOLLAR
