@@ -19,6 +19,7 @@ from sqlalchemy import (
     false,
     text,
 )
+from sqlalchemy.schema import SchemaItem
 
 from ledger.rules.usage import Series, Sums
 
@@ -26,6 +27,11 @@ metadata = MetaData()
 
 # SQLite keeps rows in key order only for a key that is spelt INTEGER.
 _RowId = BigInteger().with_variant(Integer, "sqlite")
+
+
+def exists_in(dialect: str, item: SchemaItem, *_: object) -> bool:
+    """For Alembic's `include_object`."""
+    return bool(item.info.get("only_in", dialect) == dialect)
 
 
 def _numbers(*names: str, key: bool = False, nullable: bool = False) -> list[Column[Any]]:
@@ -106,7 +112,10 @@ series = Table(
     metadata,
     Column("id", _RowId, primary_key=True, autoincrement=False),
     *_texts(*Series._fields),
-    UniqueConstraint(*Series._fields, name="series_once"),
+    UniqueConstraint(*Series._fields, name="series_once", info={"only_in": "sqlite"}),
+    # A row of PostgreSQL's usual index holds about 2,700 bytes, and a series' labels can be longer. Writers
+    # look a series up while they have the ledger's lock, so none is added twice.
+    Index("series_by_labels", "labels", postgresql_using="hash", info={"only_in": "postgresql"}),
 )
 
 # The series of each scope but that of everything, so that one balance is added up without reading the others.

@@ -1,6 +1,7 @@
 """Run migrations on the connection that an opening ledger passes in, or on the default ledger."""
 
 import time
+from functools import partial
 
 from alembic import context
 from sqlalchemy import Connection
@@ -9,11 +10,12 @@ from ledger.errors import WrongStateError
 from ledger.store.connections import connect
 from ledger.store.live_engines import live_engines
 from ledger.store.location import ledger_address, state_folder
-from ledger.store.schema import metadata
+from ledger.store.schema import exists_in, metadata
 
 
 def migrate(connection: Connection) -> None:
-    context.configure(connection=connection, target_metadata=metadata, render_as_batch=True)
+    exists = partial(exists_in, connection.dialect.name)
+    context.configure(connection, target_metadata=metadata, render_as_batch=True, include_object=exists)
     with context.begin_transaction():
         context.run_migrations()
 

@@ -7,6 +7,7 @@ import sys
 import time
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing
+from functools import partial
 from pathlib import Path
 from threading import Event
 
@@ -40,7 +41,8 @@ def url_of(address):
 
 def test_the_migrations_give_the_schema(rig):
     with rig.database.read() as connection:
-        assert compare_metadata(MigrationContext.configure(connection), schema.metadata) == []
+        options = {"include_object": partial(schema.exists_in, connection.dialect.name)}
+        assert compare_metadata(MigrationContext.configure(connection, opts=options), schema.metadata) == []
 
 
 def test_the_root_alembic_ini_makes_a_ledger(ledger_address):

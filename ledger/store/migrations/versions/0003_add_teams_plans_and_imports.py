@@ -26,6 +26,10 @@ def upgrade() -> None:
     op.add_column("keys", sa.Column("role", sa.Text()))
 
 
+def _is_sqlite() -> bool:
+    return op.get_bind().dialect.name == "sqlite"
+
+
 def _add_configuration_and_audit() -> None:
     op.add_column("head", sa.Column("configuration", sa.BigInteger(), nullable=False, server_default="0"))
     op.create_table(
@@ -67,7 +71,10 @@ def _extend_budgets() -> None:
         series.add_column(sa.Column("asked", sa.Text(), nullable=False, server_default=""))
         series.add_column(sa.Column("discount", sa.Text(), nullable=False, server_default=""))
         series.drop_constraint("series_once", type_="unique")
-        series.create_unique_constraint("series_once", [*unique.split(), "discount"])
+        if _is_sqlite():
+            series.create_unique_constraint("series_once", [*unique.split(), "discount"])
+        else:
+            series.create_index("series_by_labels", ["labels"], postgresql_using="hash")
 
 
 def _add_statements() -> None:
@@ -149,6 +156,9 @@ def _index_scopes() -> None:
 
 def _key_events_by_limit() -> None:
     op.rename_table("events", "earlier_events")
+    if not _is_sqlite():
+        # The new table's key should get the usual name.
+        op.drop_constraint("events_pkey", "earlier_events", type_="primary")
     table = op.create_table(
         "events",
         *(sa.Column(name, sa.Text(), primary_key=True) for name in ("scope", "unit", "window", "only_run")),
