@@ -6,7 +6,7 @@ from typing import Any
 
 from ledger.errors import InvalidError
 from supervisor.config.settings import own_rates, settings
-from supervisor.config.settings.removed import REMOVED
+from supervisor.config.settings.removed import REMOVED, REMOVED_PRESETS
 from supervisor.config.state import toml_files
 from supervisor.config.state.home import Home
 
@@ -41,6 +41,8 @@ def settings_in(path: Path) -> dict[str, str]:
     text = toml_files.saved_text(path)
     written = toml_files.values_in(path, text, settings.spelt)
     given = {key: value for key, value in written.items() if key not in REMOVED}
+    if preset := REMOVED_PRESETS.get(given.get("preset", "").strip().lower()):
+        given["preset"] = preset
     key = ""
 
     def has_key(document: dict[str, Any]) -> bool:

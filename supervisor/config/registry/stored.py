@@ -94,6 +94,8 @@ def import_agent(home: Home, name: str) -> None:
     if path.exists():
         # A broken file must be reported as its writer left it.
         files.settings_in(path)
+        # While an earlier release has the ledger, this fails, so its files stay as it can read them.
+        home.database(only_reads=True).close()
         written_keys.take_in(home.secrets, name, path, settings.spelt)
         files.make_folders(home, values.name(name))
         _import(home, path, files.settings_in, partial(_take_settings, home, name))
