@@ -7,7 +7,7 @@ from supervisor.metering.status import codex_footer, hook
 from supervisor.reports.bills.exports import Export
 from supervisor.reports.bills.json_exports import JsonExport
 from supervisor.reports.bills.merge import merged
-from tests.fuzz.run_targets import output_of
+from tests.fuzz.run_targets import check_nested, output_of
 
 COSTS = "start_time,end_time,amount_value,amount_currency,line_item\n"
 
@@ -46,3 +46,12 @@ def test_the_footer_outlives_lines_that_it_cannot_read():
 def test_the_hook_gives_its_notice_when_the_transcript_is_no_path():
     [answer] = output_of(hook, b'{"hook_event_name":"UserPromptSubmit","transcript_path":[1]}')
     assert answer["hookSpecificOutput"]["additionalContext"] == "Finish."
+
+
+@pytest.mark.parametrize(
+    "message",
+    [b'{"a":%s}' % (b"[" * 5_000), b'{"type":"TriedModelHost","host":"\xff"}'],
+    ids=["deep", "not UTF-8"],
+)
+def test_a_child_that_cannot_be_read_only_loses_its_link(message):
+    check_nested(message)

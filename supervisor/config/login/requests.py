@@ -87,7 +87,7 @@ async def fetch(
         raise error_in(reply, body)
     try:
         return msgspec.json.decode(body or b"{}", type=kind, strict=False)
-    except msgspec.DecodeError as error:
+    except (msgspec.DecodeError, UnicodeError, RecursionError) as error:
         raise UnreachableError(
             f"{reply.url.authority} gave an answer that cannot be used ({error})."
         ) from None
@@ -115,7 +115,7 @@ class _Failure(msgspec.Struct):
 def error_in(reply: aiohttp.ClientResponse, body: bytes) -> TallygateError:
     try:
         failure = msgspec.json.decode(body, type=_Failure)
-    except msgspec.DecodeError:
+    except (msgspec.DecodeError, UnicodeError, RecursionError):
         return UnreachableError(f"{reply.url.authority} answered with status {reply.status}.")
     cause = failure.error
     if isinstance(cause, str):

@@ -109,7 +109,7 @@ class _Link:
         tasks = {asyncio.create_task(self._outbox.keep_sending(socket.send_bytes))}
         places = asyncio.Semaphore(MAX_OPEN_REQUESTS)
         try:
-            with suppress(msgspec.MsgspecError):
+            with suppress(msgspec.MsgspecError, UnicodeError, RecursionError):
                 async for frame in socket:
                     if frame.type is aiohttp.WSMsgType.BINARY:
                         request = msgspec.json.decode(frame.data, type=Request)

@@ -83,7 +83,7 @@ class StatusEndpoints:
             return web.Response(status=400)
         try:
             asked = msgspec.json.decode(await request.read(), type=_NoticeRequest)
-        except (msgspec.MsgspecError, UnicodeError):
+        except (msgspec.MsgspecError, UnicodeError, RecursionError):
             return web.Response(status=400)
         await self._catch_up()
         reading = self._metering.proxy.plans.latest(self._meter.login)
