@@ -165,11 +165,11 @@ class WriteChannel:
         driver: Any = self._connection.connection.driver_connection
         self._database.watchdog.expect_answer(driver)
         # The driver quotes the values. It would be slow to find their places in so long a text.
-        quoted = psycopg.adapt.Transformer(driver).as_literal
+        dumper_for, as_text = psycopg.adapt.Transformer(driver).get_dumper, psycopg.adapt.PyFormat.TEXT
         sql = "; ".join(statement.sql for statement in statements).replace("?", "%b").encode()
         values = (value for statement in statements for value in statement.values)
         cursor = psycopg.ClientCursor(driver)
-        cursor.execute(sql % tuple(b"NULL" if value is None else quoted(value) for value in values))
+        cursor.execute(sql % tuple(dumper_for(value, as_text).quote(value) for value in values))
         found = [cursor.fetchall() if cursor.description else []]
         while cursor.nextset():
             found.append(cursor.fetchall() if cursor.description else [])
