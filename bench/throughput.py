@@ -60,7 +60,7 @@ def _runs(folder, load, contenders, count):
         for number, connections in enumerate([4, *[32, 1] * count]):
             for name, server in started.items():
                 timing = SLOW.get((name, load.name, connections), (SECONDS, 1)) if number else (2, 1)
-                run = drive(folder, server, load, connections, *timing)
+                run = drive(folder, server, load, connections, *timing, may_fail=True)
                 if name == "Tallygate":
                     servers.check_ledger(server, answered(), load.usage)
                 if number:

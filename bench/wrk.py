@@ -47,7 +47,8 @@ class Run(NamedTuple):
         return self.calls / self.seconds
 
 
-def drive(folder, server, load, connections, seconds, quiet_s=1):
+def drive(folder, server, load, connections, seconds, quiet_s=1, may_fail=False):
+    """A refusal is quick, so it must not be counted as a call unless the caller expects it."""
     script, files = folder / "load.lua", [folder / f"request-{n}" for n in range(len(load.requests))]
     script.write_text(_SCRIPT)
     for file, request in zip(files, load.requests, strict=True):
@@ -65,4 +66,7 @@ def drive(folder, server, load, connections, seconds, quiet_s=1):
     ]
     command = [*LOAD_CORE, "wrk", *options, server.url + load.path, "--", str(seconds), *files]
     printed = subprocess.run(command, capture_output=True, text=True, check=True).stdout
-    return Run(*json.loads(printed.splitlines()[-1]))
+    run = Run(*json.loads(printed.splitlines()[-1]))
+    if run.errors and not may_fail:
+        raise RuntimeError(f"{run.errors:,} of {run.calls:,} calls to {server.url} failed.")
+    return run

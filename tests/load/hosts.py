@@ -28,6 +28,11 @@ class Host:
         self.home = Home.open(folder, self._url)
         self._prefix = list(prefix)
         self.process = self.url = None
+        self._variables = {"TALLYGATE_HOME": str(self.home.root), "TALLYGATE_DATABASE_URL": self._url}
+        if "provider.api_key" in settings:
+            # The ledger has only the name of a secret, so each host must be given its value.
+            self._variables["PROVIDER_KEY"] = settings["provider.api_key"]
+            settings = settings | {"provider.api_key": "secret:PROVIDER_KEY"}
         if registry.lookup(self.home, AGENT) is None:
             agent = registry.register(self.home, AGENT)
             for key, text in settings.items():
@@ -48,7 +53,7 @@ class Host:
 
     @property
     def environment(self):
-        return {**os.environ, "TALLYGATE_HOME": str(self.home.root), "TALLYGATE_DATABASE_URL": self._url}
+        return os.environ | self._variables
 
     def start(self):
         log = self.home.root / "serve.log"
