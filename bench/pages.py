@@ -7,7 +7,7 @@ import time
 from statistics import median
 from urllib.parse import parse_qsl
 
-from bench.ledgers import build
+from bench.ledgers import build, build_with_keys
 from ledger.rules.budgets import Budget
 from ledger.rules.money import NANOS_PER_DOLLAR
 from ledger.rules.scopes import EACH_VALUE, EVERYTHING, label_scope
@@ -49,6 +49,11 @@ def measure(folder, options):
         )
     with Database(home / "ledger.db", only_reads=True) as database:
         measure_pages(database, options)
+    build_with_keys(folder / "keys.db", 1_000_000, keys=120, people=60)
+    _set_budgets(folder / "keys.db")
+    with Database(folder / "keys.db", only_reads=True) as database:
+        name = "The overview on 1,000,000 entries of 120 keys that share labels"
+        _show(name, options, _page, Pages(database, "UTC"), "", "period=this month")
 
 
 def measure_pages(database, options):

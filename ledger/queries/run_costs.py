@@ -172,8 +172,12 @@ def _of_series(owners: Subquery, span: Span) -> Iterator[Select[Any]]:
 
 
 def _rows(table: Table, *where: ColumnElement[bool], sign: int = 1) -> Select[Any]:
-    figures = [(table.c[name] * sign).label(name) for name in ("calls", "cost_nanos")]
-    return select(table.c.run, table.c.series, *figures).where(*where)
+    """Entries are added up first, because there may be a million, and each row is joined to its series."""
+    is_summed = table is schema.entries
+    columns = (table.c.calls, table.c.cost_nanos)
+    figures = [((func.sum(each) if is_summed else each) * sign).label(each.name) for each in columns]
+    query = select(table.c.run, table.c.series, *figures).where(*where)
+    return query.group_by(table.c.series, table.c.run) if is_summed else query
 
 
 def _during(at_ms: ColumnElement[int], span: Span) -> ColumnElement[bool]:
