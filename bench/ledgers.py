@@ -51,8 +51,13 @@ def build_with_keys(path, entries, keys, people):
         for first in range(0, entries, 20_000):
             with transaction.begin():
                 for number in range(first, min(entries, first + 20_000)):
-                    account, at_ms = chance.choice(accounts), end_ms - DAYS * DAY_MS * (entries - number) // entries
-                    _append(transaction, chance, at_ms, account.run, series_of(account, chance.choice(charges)))
+                    account, at_ms = (
+                        chance.choice(accounts),
+                        end_ms - DAYS * DAY_MS * (entries - number) // entries,
+                    )
+                    _append(
+                        transaction, chance, at_ms, account.run, series_of(account, chance.choice(charges))
+                    )
 
 
 def _append(transaction, chance, at_ms, run, series):

@@ -51,7 +51,8 @@ def measure(folder, options):
                 servers.check_ledger(hosts[0], answered(), load.usage)
                 spent = _spend_what_is_left(hosts, load, connections, answered)
             print(
-                f"| {engines} | {connections} | {rate:,.0f} | {rate / rates[0]:.2f} | {calls / commits:.1f} | "
+                f"| {engines} | {connections} | {rate:,.0f} | {rate / rates[0]:.2f} | "
+                f"{calls / commits:.1f} | "
                 f"{' | '.join(f'{each * 1000:.2f}' for each in cpu_s)} | "
                 f"{rate * sum(cpu_s):.2f} of {len(os.sched_getaffinity(0))} | {spent / LEFT_NANOS:.1%} | "
                 f"{max(0, spent - LEFT_NANOS)} |",
