@@ -25,7 +25,7 @@ from tests.identity_provider import AUDIENCE, IdentityProvider
 from tests.load.hosts import AGENT
 
 PEOPLE = 1_000
-CALLS_A_SECOND = (25, 50, 75, 100, 150, 200)
+CALLS_A_SECOND = (25, 50, 75, 100, 125, 150)
 EVENTS = 200
 EVENT_EVERY_S = 0.025
 REPLY_S = EVENTS * EVENT_EVERY_S
