@@ -6,6 +6,7 @@ from fractions import Fraction
 from sqlalchemy import Connection, and_, func, select
 
 from ledger.queries.run_reports import RunReport, recent_runs
+from ledger.rules.budget_index import BudgetIndex
 from ledger.rules.budgets import Budget, Standing, budgets_over
 from ledger.rules.usage import Series, Sums
 from ledger.rules.windows import FOREVER
@@ -44,10 +45,11 @@ def current_runs(connection: Connection, now_ms: int) -> list[RunReport]:
 
 def budgets_in_force(connection: Connection, runs: Sequence[RunReport], now_ms: int) -> list[Standing]:
     """Stored budgets and those of open runs. Of several that differ only in run or limit, the fullest."""
-    stored = read_budgets(connection)
+    index = BudgetIndex(read_budgets(connection))
     found = [each for each in stored_standings(connection, now_ms) if not each.budget.scope.is_for_each_value]
     fullest: dict[Budget, RunReport] = {}
     for run in (run for run in runs if run.ended_ms is None):
+        stored = index.candidates(run.account.scopes)
         for budget, _ in budgets_over(run.account, stored, {run.account.run: run.own_limits}, run.is_key):
             if budget not in fullest or run.spent(budget.unit) > fullest[budget].spent(budget.unit):
                 fullest[budget] = run

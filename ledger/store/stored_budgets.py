@@ -8,6 +8,7 @@ from typing import Any
 
 from sqlalchemy import Connection, Text, bindparam, or_, select
 
+from ledger.rules.budget_index import BudgetIndex
 from ledger.rules.budgets import (
     Account,
     Amount,
@@ -97,7 +98,7 @@ def stored_standings(connection: Connection, at_ms: int) -> list[Standing]:
     and for each key and agent that has lacked the label in this window.
     """
     stored = read_budgets(connection)
-    budgets = dict.fromkeys(stored)
+    budgets, index = dict.fromkeys(stored), BudgetIndex(stored)
     table = schema.balances
     current = select(table).where(table.c.end_ms > at_ms, ~table.c.scope.startswith(run_scope("")))
     balances = {
@@ -109,7 +110,7 @@ def stored_standings(connection: Connection, at_ms: int) -> list[Standing]:
     for budget in (each for each in stored if each.scope.is_for_each_value):
         topped = (Scope(scope).base for scope, *_ in top_ups if Scope(scope).label == budget.scope.label)
         for scope in (*value_scopes(connection, budget.scope.label), *topped):
-            budgets |= dict.fromkeys(covering([scope], stored))
+            budgets |= dict.fromkeys(covering([scope], index.candidates([scope])))
         own = (each for each in lacking if each.for_each_value() == budget.scope)
         budgets |= dict.fromkeys(replace(budget, scope=each) for each in own)
     missing: dict[Span, set[Scope]] = {}
