@@ -67,12 +67,8 @@ async def user(name, tmp_path):
 @pytest.fixture
 async def at_home(name, tmp_path):
     """A user whose agent finds the stand-in at its provider's own address."""
-    async with Provider() as provider:
-        provider.serve(user := User(name, tmp_path, provider))
-        try:
-            yield user
-        finally:
-            user.end_what_is_left()
+    async with Provider().serving(name, tmp_path) as user:
+        yield user
 
 
 def pytest_terminal_summary(terminalreporter):

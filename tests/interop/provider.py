@@ -4,12 +4,14 @@ import itertools
 import os
 import ssl
 import subprocess
+from contextlib import asynccontextmanager
 from typing import NamedTuple
 
 import trustme
 from aiohttp import web
 
 from supervisor.cli.try_out.stand_in.model import StandInModel
+from tests.interop.user import User
 
 HOSTS = ("api.anthropic.com", "api.openai.com")
 FOUND = "What the search found."
@@ -47,6 +49,16 @@ class Provider(StandInModel):
         self._authority.issue_cert(*HOSTS).configure_cert(tls)
         await web.TCPSite(self._runner, self._address, 443, ssl_context=tls).start()
         return self
+
+    @asynccontextmanager
+    async def serving(self, name, folder):
+        """Start, and give a user of the agent `name` who finds us. What the user leaves running is ended."""
+        async with self:
+            self.serve(user := User(name, folder, self))
+            try:
+                yield user
+            finally:
+                user.end_what_is_left()
 
     def serve(self, user):
         """Have the user's commands find us under the providers' names, with no setting of Tallygate's."""

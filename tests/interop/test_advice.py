@@ -24,7 +24,7 @@ from supervisor.reports.explain.advice.replays import SUMMARY_TOKENS
 from tests.interop.agents import AGENTS, TASK, write
 from tests.interop.prompt_cache import PromptCache
 from tests.interop.sessions import SUBTASK
-from tests.interop.user import DONE, TALLYGATE, User
+from tests.interop.user import DONE, TALLYGATE
 
 pytestmark = pytest.mark.timeout(900)
 BOTH, CLAUDE = (
@@ -116,12 +116,8 @@ def session(name, tmp_path):
     @asynccontextmanager
     async def new(label):
         (tmp_path / label).mkdir()
-        async with PromptCache() as provider:
-            provider.serve(user := User(name, tmp_path / label, provider))
-            try:
-                yield Session(user)
-            finally:
-                user.end_what_is_left()
+        async with PromptCache().serving(name, tmp_path / label) as user:
+            yield Session(user)
 
     return new
 

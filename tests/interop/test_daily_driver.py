@@ -12,7 +12,7 @@ from supervisor.metering.status.notices import NOTICES, Level
 from tests.interop.agents import TASK, write
 from tests.interop.billing_provider import BillingProvider
 from tests.interop.test_notices import model_works_for_ever, times_told
-from tests.interop.user import DONE, TALLYGATE, User
+from tests.interop.user import DONE, TALLYGATE
 
 pytestmark = pytest.mark.timeout(600)
 AGAIN = "Carry on."
@@ -21,16 +21,12 @@ PROMPT = "ready>"
 
 @pytest.fixture
 async def user(name, tmp_path):
-    async with BillingProvider() as provider:
-        provider.serve(user := User(name, tmp_path, provider))
+    async with BillingProvider().serving(name, tmp_path) as user:
         user.trust_the_project()
         bashrc = f"PS1='{PROMPT} '\nalias tallygate={shlex.quote(shlex.join(TALLYGATE))}\n"
         claude = {"permissions": {"disableAutoMode": "disable", "allow": ["Bash"]}}
         write(user.home, {".bashrc": bashrc, ".claude/settings.json": claude})
-        try:
-            yield user
-        finally:
-            user.end_what_is_left()
+        yield user
 
 
 def in_a_new_terminal(user, command, shown):

@@ -8,7 +8,7 @@ import pytest
 
 from tests.interop.provider import Provider
 from tests.interop.sessions import SESSIONS
-from tests.interop.user import KEY, TALLYGATE, User
+from tests.interop.user import KEY, TALLYGATE
 
 pytestmark = pytest.mark.timeout(900)
 EXEC = (*TALLYGATE, "exec", "--budget", "$50")
@@ -88,14 +88,10 @@ def left_behind(user):
 
 async def facts_of(name, folder, start, how):
     folder.mkdir()
-    async with Provider() as provider:
-        provider.serve(user := User(name, folder, provider))
+    async with Provider().serving(name, folder) as user:
         session = SESSIONS[name](user, start)
-        try:
-            await getattr(session, how)()
-        finally:
-            user.end_what_is_left()
-    assert {session.role(call.ask) for call in provider.calls} >= session.roles
+        await getattr(session, how)()
+    assert {session.role(call.ask) for call in user.model.calls} >= session.roles
     assert set(session.exit_codes) == {0}
     if start:
         await user.check_the_books()

@@ -12,7 +12,7 @@ import pytest
 from tests.interop.billing_provider import SEARCH_DOLLARS, Search
 from tests.interop.caching_bill import CachingBill
 from tests.interop.sessions import AGAIN, SESSIONS
-from tests.interop.user import TALLYGATE, User
+from tests.interop.user import TALLYGATE
 
 pytestmark = [pytest.mark.timeout(600), pytest.mark.parametrize("name", ["claude", "codex"])]
 COUNTS = ("input_tokens", "output_tokens", "cached_tokens", "cache_write_tokens")
@@ -20,17 +20,13 @@ COUNTS = ("input_tokens", "output_tokens", "cached_tokens", "cache_write_tokens"
 
 @pytest.fixture
 async def user(name, tmp_path):
-    async with CachingBill() as provider:
-        provider.serve(user := User(name, tmp_path, provider))
+    async with CachingBill().serving(name, tmp_path) as user:
         await user.shell("git", "init", "-q", "-b", "work")
         await user.shell("git", "remote", "add", "origin", "https://example.com/acme/shop.git")
         await user.shell(
             "git", "-c", "user.name=A", "-c", "user.email=a@example.com", "commit", "--allow-empty", "-m."
         )
-        try:
-            yield user
-        finally:
-            user.end_what_is_left()
+        yield user
 
 
 async def work(user, name, start=()):

@@ -14,7 +14,7 @@ from supervisor.cli.try_out.stand_in import replies
 from supervisor.cli.try_out.stand_in.model import BYTES_PER_TOKEN, Billed, ToolCall
 from tests.interop.agents import TASK
 from tests.interop.provider import Provider
-from tests.interop.user import DONE, TALLYGATE, User
+from tests.interop.user import DONE, TALLYGATE
 
 pytestmark = pytest.mark.timeout(600)
 
@@ -86,12 +86,8 @@ class CachingProvider(Provider):
 
 @pytest.fixture
 async def user(name, tmp_path):
-    async with CachingProvider() as provider:
-        provider.serve(user := User(name, tmp_path, provider))
-        try:
-            yield user
-        finally:
-            user.end_what_is_left()
+    async with CachingProvider().serving(name, tmp_path) as user:
+        yield user
 
 
 async def spent_by(user):

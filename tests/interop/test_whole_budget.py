@@ -15,7 +15,7 @@ from supervisor.cli.try_out.stand_in.model import ToolCall
 from tests.interop.agents import AGENTS, TASK, write
 from tests.interop.billing_provider import THOUGHT_TOKENS_PER_SECOND, BillingProvider, Search, Thought
 from tests.interop.provider import FOUND
-from tests.interop.user import DONE, INSTALLED, KEY, TALLYGATE, User
+from tests.interop.user import DONE, INSTALLED, KEY, TALLYGATE
 from tests.supervisor.conftest import PATIENCE_SECONDS
 
 pytestmark = pytest.mark.timeout(600)
@@ -31,8 +31,7 @@ CODEX_SEARCH = ToolCall("exec", 'text(await tools.web__run({search_query: [{q: "
 @pytest.fixture
 async def user(name, tmp_path):
     """Somebody with both agents, whose profile exports both keys, in a repository that has a PDF."""
-    async with BillingProvider() as provider:
-        provider.serve(user := User(name, tmp_path, provider))
+    async with BillingProvider().serving(name, tmp_path) as user:
         keys = {"ANTHROPIC_API_KEY": KEYS["messages"], "OPENAI_API_KEY": KEYS["responses"]}
         path = f"{INSTALLED / 'claude/bin'}:{INSTALLED / 'codex/bin'}:{user.environment['PATH']}"
         user.environment |= AGENTS["claude"].variables | keys | {"PATH": path}
@@ -49,10 +48,7 @@ async def user(name, tmp_path):
         user.trust_the_project()
         (user.project / "paper.pdf").write_bytes(PDF)
         await user.shell("git", "init", "-q")
-        try:
-            yield user
-        finally:
-            user.end_what_is_left()
+        yield user
 
 
 def documented_command(name):
