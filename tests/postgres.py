@@ -111,10 +111,10 @@ class Cluster:
     def url(self, database):
         return f"postgresql://{USER}@127.0.0.1:{self.port}/{database}"
 
-    def create_database(self):
-        """Gives the URL of a new, empty database."""
+    def create_database(self, template="template1"):
+        """Gives the URL of a new database. It is empty, or a copy of the one whose URL is `template`."""
         name = next(self._names)
-        self._execute(f"CREATE DATABASE {name}")
+        self._execute(f"CREATE DATABASE {name} TEMPLATE {template.rpartition('/')[2]}")
         return self.url(name)
 
     def drop_database(self, url):

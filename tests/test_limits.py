@@ -26,7 +26,7 @@ from tests.meter.rig import streamed, whole
 from tests.meter.samples import CHAT, ask, chat_reply
 from tests.supervisor import conftest, scripted_agent
 
-rig, empty_ledger, tallygate = meter_fixtures.rig, meter_fixtures.empty_ledger, conftest.tallygate
+rig, tallygate = meter_fixtures.rig, conftest.tallygate
 
 USAGE = b'"usage":{"prompt_tokens":100,"completion_tokens":20}'
 both_sides = pytest.mark.parametrize("past", [False, True])

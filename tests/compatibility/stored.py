@@ -8,7 +8,6 @@ import os
 import re
 import shutil
 import sqlite3
-import subprocess
 import sys
 import tempfile
 from contextlib import closing
@@ -19,6 +18,7 @@ from ledger.rules.commands import BadLines, RecordEvent, Settle, StartRun, Unfet
 from ledger.rules.details import Details
 from ledger.rules.scopes import Scope
 from ledger.rules.usage import Charge, Tokens
+from tests import fork_server
 from tests.sample_ledger import SampleLedger
 from tests.supervisor import scripted_agent
 
@@ -44,8 +44,7 @@ KEPT = ("*.toml", "agents/*/settings.toml", "agents/*/state.json", "agents/*/age
 
 def tallygate(home, *arguments, ledger=None, input=None):
     variables = os.environ | {"TALLYGATE_HOME": str(home), "TALLYGATE_DATABASE_URL": ledger or ""}
-    command = [sys.executable, "-m", "supervisor", *arguments]
-    done = subprocess.run(command, env=variables, input=input, capture_output=True, text=True)
+    done = fork_server.run([*fork_server.COMMAND, *arguments], variables, input)
     assert done.returncode == 0, done.stderr
     return done.stdout
 

@@ -5,14 +5,15 @@ import pytest
 from ledger.writer.writer import Writer
 from tests.ledger.rig import Rig
 from tests.ledger_events import Heard
+from tests.verifying import differences_in
 
 
 @pytest.fixture
-def rig(ledger_address):
-    rig = Rig(ledger_address)
+def rig(migrated_address):
+    rig = Rig(migrated_address)
     try:
         yield rig
-        assert rig.differences() == []
+        assert differences_in(rig.database) == []
     finally:
         rig.close()
 

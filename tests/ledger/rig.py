@@ -89,15 +89,20 @@ class Engine:
 class Rig:
     def __init__(self, address):
         self.address = address
-        self.now_ms = ms("2026-03-10T12:00Z")
-        self.database = Database(address, lambda: self.now_ms)
-        self.dead = set()
         self._engines = []
+        self.reset()
+        self.database = Database(address, lambda: self.now_ms)
+
+    def reset(self):
+        """Close the engines, and start the clock and the names again. The ledger keeps its rows."""
+        while self._engines:
+            self._engines.pop().committer.close()
+        self.now_ms = ms("2026-03-10T12:00Z")
+        self.dead = set()
         self._names = 0
 
     def close(self):
-        for engine in self._engines:
-            engine.committer.close()
+        self.reset()
         self.database.close()
 
     def _name(self, kind):

@@ -23,6 +23,8 @@ START_WAIT_S = 120
 class Host:
     """Hosts that are given the same `ledger` (a path or a URL) share it, and the settings of the first."""
 
+    start_process = staticmethod(subprocess.Popen)
+
     def __init__(self, folder, ledger, settings, prefix=()):
         self._url = f"sqlite:///{ledger}" if isinstance(ledger, Path) else ledger
         self.home = Home.open(folder, self._url)
@@ -58,7 +60,7 @@ class Host:
     def start(self):
         log = self.home.root / "serve.log"
         with log.open("ab") as output:
-            self.process = subprocess.Popen(
+            self.process = self.start_process(
                 [*self._prefix, sys.executable, "-m", "supervisor", "serve", "--listen", "127.0.0.1:0"],
                 env=self.environment,
                 stdin=subprocess.DEVNULL,
@@ -89,9 +91,12 @@ class Host:
     def ask(self, *arguments):
         """What the command prints as JSON."""
         command = [sys.executable, "-m", "supervisor", *arguments, "--json"]
-        return json.loads(
-            subprocess.run(command, env=self.environment, capture_output=True, check=True).stdout
+        process = self.start_process(
+            command, env=self.environment, stdout=subprocess.PIPE, stderr=subprocess.PIPE
         )
+        out, err = process.communicate()
+        assert process.returncode == 0, err
+        return json.loads(out)
 
     def differences(self):
         with self.home.database() as database, database.read() as connection:

@@ -2,9 +2,15 @@
 
 import pytest
 
-from tests import postgres
+from tests import fork_server, postgres
 from tests.load.chaos import chaos
+from tests.load.hosts import Host
 from tests.load.race import race
+
+
+@pytest.fixture(autouse=True)
+def forked_hosts(monkeypatch):
+    monkeypatch.setattr(Host, "start_process", staticmethod(fork_server.start))
 
 
 # A hundredth of each limit is more than the largest call needs, so 99% is spent in any order of calls.

@@ -5,20 +5,11 @@ import shutil
 import pytest
 import uvloop
 
-from ledger.store.database import Database
 from tests.meter.rig import open_rig
 
 
 def pytest_asyncio_loop_factories():
     return {"uvloop": uvloop.new_event_loop}
-
-
-@pytest.fixture(scope="session")
-def empty_ledger(tmp_path_factory):
-    folder = tmp_path_factory.mktemp("empty")
-    with Database(folder / "live.db") as database:
-        database.backup(folder / "ledger.db")
-    return folder / "ledger.db"
 
 
 @pytest.fixture

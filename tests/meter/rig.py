@@ -22,7 +22,6 @@ from ledger.rules.commands import Owner, StartRun
 from ledger.rules.scopes import run_scope
 from ledger.store import schema
 from ledger.store.database import Database
-from ledger.transactions.verify import differences
 from ledger.writer.writer import Writer
 from meter.policy.rules import Policy
 from meter.pricing.prices import PriceList, Prices
@@ -34,6 +33,7 @@ from meter.proxy.server import ListenerOptions, Proxy
 from meter.proxy.state import ProxyState
 from meter.transport.upstream import Upstream
 from tests.ledger_events import Heard
+from tests.verifying import differences_in
 
 CAP_FIELDS = ("max_tokens", "max_completion_tokens", "max_output_tokens", "maxOutputTokens")
 KEY = "sk-made-up-provider-key"
@@ -270,8 +270,7 @@ async def open_rig(folder):
                 yield rig
                 await rig.settled()
                 assert rig.held() == (0, 0)
-                with database.read() as connection:
-                    assert list(differences(connection)) == []
+                assert differences_in(database) == []
             finally:
                 await client.close()
                 await rig.proxy.close()

@@ -4,16 +4,19 @@ import asyncio
 import contextlib
 import json
 import os
+import shutil
 import subprocess
 import sys
 import threading
 import time
+from functools import partial
 from pathlib import Path
 
 import psutil
 import pytest
 
 from supervisor.cli.try_out.stand_in.model import StandInModel
+from tests import fork_server
 
 ROOT = Path(__file__).parents[2]
 TALLYGATE = [sys.executable, "-m", "supervisor"]
@@ -35,6 +38,18 @@ def wait_until(condition):
     return value
 
 
+@pytest.fixture(autouse=True)
+def used_before(clean_environment, empty_ledger):
+    """The state folder has an empty ledger, since making one takes longer than most commands do."""
+    return Path(shutil.copy(empty_ledger, os.environ["TALLYGATE_HOME"]))
+
+
+@pytest.fixture
+def first_use(used_before):
+    """The state folder is empty."""
+    used_before.unlink()
+
+
 @pytest.fixture
 def until():
     """`until(condition)` blocks until the condition is true, and gives its value."""
@@ -48,9 +63,13 @@ def soon():
 
 
 class Command:
-    """The real command. `env` adds to the test's environment; None there removes a variable."""
+    """The real command. `env` adds to the test's environment; None there removes a variable.
+
+    A test that reads the command's arguments or variables from outside must set `forks` to False.
+    """
 
     def __init__(self):
+        self.forks = True
         self.started = []
         self.homes = set()
 
@@ -61,10 +80,11 @@ class Command:
         }
         self.homes.add(variables.get("TALLYGATE_HOME"))
         pipes = dict.fromkeys(("stdin", "stdout", "stderr"), subprocess.PIPE)
-        process = subprocess.Popen(
+        launch = fork_server.start if self.forks else partial(subprocess.Popen, start_new_session=True)
+        process = launch(
             [*TALLYGATE, *map(str, arguments)],
             env={"PYTHONPATH": str(ROOT), **variables},
-            **{"text": True, "start_new_session": True, **pipes, **options},
+            **{"text": True, **pipes, **options},
         )
         self.started.append(process)
         return process

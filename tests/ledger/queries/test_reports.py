@@ -24,8 +24,8 @@ from tests.sample_ledger import DOLLAR, HOUR_MS, SampleLedger, ms
 
 
 @pytest.fixture
-def ledger(ledger_address):
-    with SampleLedger(ledger_address) as ledger:
+def ledger(migrated_address):
+    with SampleLedger(migrated_address) as ledger:
         yield ledger
 
 

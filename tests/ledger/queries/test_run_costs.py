@@ -9,8 +9,8 @@ from ledger.rules.windows import DAY_MS, FOREVER, Span
 from tests.sample_ledger import DOLLAR, SampleLedger
 
 
-def test_runs_and_bars_add_up_to_the_report_of_any_part(ledger_address):
-    with SampleLedger(ledger_address) as ledger:
+def test_runs_and_bars_add_up_to_the_report_of_any_part(migrated_address):
+    with SampleLedger(migrated_address) as ledger:
         began_ms, lasting = ledger.now_ms, ledger.start(team='x,"person":')
         twins = [ledger.start(), ledger.start()]
         for day in range(12):

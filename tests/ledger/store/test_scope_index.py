@@ -37,8 +37,8 @@ def test_sqlite_takes_no_more_steps_for_it(tmp_path, window):
     rig.close()
 
 
-def test_many_balances_read_at_once_are_those_read_one_by_one(ledger_address):
-    with SampleLedger(ledger_address) as ledger:
+def test_many_balances_read_at_once_are_those_read_one_by_one(migrated_address):
+    with SampleLedger(migrated_address) as ledger:
         for number in range(12):
             ledger.call(run := ledger.start(person=f"p{number}"), nanos=number)
             ledger.hold(run, nanos=2 * number)

@@ -3,7 +3,6 @@
 from collections import Counter
 from dataclasses import dataclass, replace
 from datetime import datetime
-from pathlib import Path
 from zoneinfo import ZoneInfo
 
 from hypothesis import HealthCheck, Phase, settings
@@ -22,13 +21,12 @@ from ledger.rules.commands import Fetched, Hold, Renew, Settle, Unfetched
 from ledger.rules.queue import CLAIM_MS
 from ledger.rules.scopes import Scope
 from ledger.store import schema
-from ledger.store.database import Database
 from ledger.store.stored_budgets import standing
 from ledger.transactions import corrections
 from ledger.transactions.leases import LEASE_MS
 from ledger.transactions.top_ups import top_up
 from ledger.transactions.transaction import locked
-from tests.ledger.rig import NANOS_PER_TOKEN, Rig, ask, charge, line
+from tests.ledger.rig import NANOS_PER_TOKEN, ask, charge, line
 
 HOUR_MS = 3_600_000
 ZONE = "Asia/Kathmandu"
@@ -128,9 +126,9 @@ class Model:
 
 
 class Ledger(RuleBasedStateMachine):
-    def __init__(self, address):
+    def __init__(self, rig):
         super().__init__()
-        self.rig, self.model = Rig(address), Model()
+        self.rig, self.model = rig, Model()
         with self.rig.database.engine.begin() as connection:
             for table in set(schema.metadata.sorted_tables) - {schema.head}:
                 connection.execute(table.delete())
@@ -145,7 +143,7 @@ class Ledger(RuleBasedStateMachine):
         ]
 
     def teardown(self):
-        self.rig.close()
+        self.rig.reset()
 
     def unsettled(self):
         return [row for row in self.model.rows if row.hold]
@@ -372,15 +370,14 @@ class Ledger(RuleBasedStateMachine):
         assert self.rig.differences() == []
 
 
-def test_the_ledger_agrees_with_the_model(ledger_address):
-    Database(ledger_address).close()
+def test_the_ledger_agrees_with_the_model(rig):
     run_state_machine_as_test(
-        lambda: Ledger(ledger_address),
+        lambda: Ledger(rig),
         settings=settings(
             derandomize=True,
             database=None,
             deadline=None,
-            max_examples=25 if isinstance(ledger_address, Path) else 8,
+            max_examples=25 if rig.database.sqlite else 8,
             stateful_step_count=20,
             phases=[Phase.generate],
             suppress_health_check=list(HealthCheck),

@@ -19,8 +19,8 @@ from ledger.writer import writer as writer_module
 from tests.ledger.rig import ask, charge, until
 from tests.load.distance import Distance
 
-only_sqlite = pytest.mark.parametrize("ledger_address", ["sqlite"], indirect=True)
-only_postgres = pytest.mark.parametrize("ledger_address", ["postgres"], indirect=True)
+only_sqlite = pytest.mark.parametrize("migrated_address", ["sqlite"], indirect=True)
+only_postgres = pytest.mark.parametrize("migrated_address", ["postgres"], indirect=True)
 
 
 @pytest.fixture(autouse=True)

@@ -164,7 +164,7 @@ async def test_an_order_that_cannot_be_stored_harms_no_other_and_leaves_nothing_
     assert (rig.figures(), writer.failure) == ((10 + 20 + 3 + 100, 0), None)
 
 
-@pytest.mark.parametrize("ledger_address", ["postgres"], indirect=True)
+@pytest.mark.parametrize("migrated_address", ["postgres"], indirect=True)
 @pytest.mark.parametrize("model", ["a\x00b", random.Random(0).randbytes(5000).hex()], ids=["nul", "long"])
 async def test_a_name_that_postgresql_rejects_does_not_stall_the_writer(rig, engine, open_writer, model):
     writer = open_writer()

@@ -9,9 +9,9 @@ from tests.meter.metrics.test_metrics import Scrape
 from tests.sample_ledger import DOLLAR, SampleLedger
 
 
-def test_the_dearest_values_of_the_month_keep_their_names(ledger_address, monkeypatch):
+def test_the_dearest_values_of_the_month_keep_their_names(migrated_address, monkeypatch):
     monkeypatch.setattr(label_metrics, "MAX_LABEL_VALUES", 2)
-    with SampleLedger(ledger_address) as ledger:
+    with SampleLedger(migrated_address) as ledger:
         ledger.call(ledger.start(team="last-month"), nanos=99 * DOLLAR)
         ledger.now_ms += 20 * DAY_MS
         for dollars, team in enumerate("abcd", 1):

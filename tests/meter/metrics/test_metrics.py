@@ -52,8 +52,8 @@ class Scrape:
 
 
 @pytest.fixture
-def ledger(ledger_address):
-    with SampleLedger(ledger_address) as ledger:
+def ledger(migrated_address):
+    with SampleLedger(migrated_address) as ledger:
         yield ledger
 
 

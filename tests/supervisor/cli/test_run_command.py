@@ -16,6 +16,7 @@ from tests.supervisor.scripted_agent import command, script
 from tests.supervisor.terminal import Terminal
 
 
+@pytest.mark.usefixtures("first_use")
 def test_only_the_answer_goes_to_stdout(tallygate):
     task = script(["think", "Hmm"], ["permission"], ["tool"], ["stderr", "noise"], ["say", "é\x1b[1m"])
     done = tallygate("run", "-p", "-", "--", *command(), input=f"\ufeff{task}\r\n", code=0)
@@ -128,6 +129,7 @@ def test_the_command_starts_without_its_heavy_libraries():
     assert subprocess.check_output([sys.executable, "-c", code]) == b"\n"
 
 
+@pytest.mark.usefixtures("first_use")
 def test_the_demo_is_stopped_by_its_budget_and_leaves_nothing(tallygate, tmp_path):
     elsewhere = {"TMPDIR": tmp_path, "TALLYGATE_DATABASE_URL": "not a database"}
     out = tallygate("demo", env=elsewhere, code=0).stdout

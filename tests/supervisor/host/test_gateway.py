@@ -138,6 +138,7 @@ def test_a_host_that_others_can_reach_serves_no_metrics_without_a_token(tallygat
         (["--listen", "0", "--tls-cert", "missing.pem"], "No such file"),
     ],
 )
+@pytest.mark.usefixtures("first_use")
 def test_a_listener_is_refused_before_anything_opens(options, said):
     assert said in cli("serve", *options, code=2).stderr
     assert list(state_folder().iterdir()) == []

@@ -75,6 +75,7 @@ def test_an_operators_day_in_a_long_folder_with_spaces_and_accents(tallygate, un
     assert agent.record().state == "stopped"
 
 
+@pytest.mark.usefixtures("first_use")
 def test_commands_at_once_share_one_host(tallygate, until):
     names = ["a", "b", "c", "a"]
     for name in names:
@@ -198,8 +199,10 @@ def test_stop_and_cancel_end_a_killed_hosts_processes_with_no_host(tallygate, un
     assert address()["pid"] == host.pid
 
 
+@pytest.mark.usefixtures("first_use")
 def test_secrets_show_nowhere_and_every_file_is_private(tallygate, upstream, monkeypatch):
     key, token = "sk-made-up-provider-key", 'made-up "token" of the caller'
+    tallygate.forks = False
     host = serve(tallygate)
     monkeypatch.setenv("CALLERS", token)
     said = [cli("secret", "set", "STORED", input=key)]

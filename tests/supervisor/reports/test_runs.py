@@ -64,8 +64,8 @@ def test_a_task_keeps_its_ending(tallygate):
     assert [each["ending"] for each in listed()] == ["completed"]
 
 
-def test_a_session_is_one_row_across_runs_and_corrections(ledger_address):
-    with SampleLedger(ledger_address) as ledger:
+def test_a_session_is_one_row_across_runs_and_corrections(migrated_address):
+    with SampleLedger(migrated_address) as ledger:
         for session, team in (("a", "x"), ("a", "y"), ("b", "x"), ("", "x")):
             hold = ledger.hold(ledger.start(team=team))
             charge = Charge("large", 200, "provider", "ok", Tokens(10, 1), 100, "setting")

@@ -8,6 +8,7 @@ import sys
 import pytest
 
 from supervisor.cli.try_out.stand_in.model import StandInModel
+from tests import fork_server
 
 KEY = "made-up-real-key"
 AGENT = """
@@ -39,14 +40,10 @@ def agent(tmp_path):
 @pytest.fixture
 def tallygate(tmp_path):
     async def run(*arguments):
-        process = await asyncio.create_subprocess_exec(
-            *(sys.executable, "-m", "supervisor", *arguments),
-            env={"PATH": os.environ["PATH"], "TALLYGATE_HOME": str(tmp_path / "state"), "MINE": KEY},
-            stdout=asyncio.subprocess.PIPE,
-            stderr=asyncio.subprocess.PIPE,
-        )
-        out, err = await process.communicate()
-        return process.returncode, out.decode(), err.decode()
+        own = {"PATH": os.environ["PATH"], "TALLYGATE_HOME": str(tmp_path / "state"), "MINE": KEY}
+        command = [*fork_server.COMMAND, *arguments]
+        done = await asyncio.to_thread(fork_server.run, command, fork_server.VARIABLES | own)
+        return done.returncode, done.stdout, done.stderr
 
     return run
 

@@ -154,6 +154,7 @@ def test_limits_are_stored_budgets_that_follow_the_agents_terms():
     assert cli_json("budget", "list")["budgets"][0]["action"] == "block"
 
 
+@pytest.mark.usefixtures("first_use")
 def test_writers_at_once_lose_nothing_and_a_reader_sees_only_whole_settings():
     agent, home, done = register(), Home.open(), threading.Event()
     changes = {f"agent.V{number}": "x" * 500 for number in range(24)}

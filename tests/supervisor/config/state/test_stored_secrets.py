@@ -68,6 +68,7 @@ def test_a_crash_while_plain_text_is_taken_in_loses_nothing(path, step):
     assert secrets.stored(path) == {"A_KEY": KEY}
 
 
+@pytest.mark.usefixtures("first_use")
 def test_commands_at_once_lose_no_secret(tallygate, path):
     write_plain(path)
     setters = {name: tallygate.start("secret", "set", name) for name in "BCD"}

@@ -35,6 +35,7 @@ def team(url, *lines):
     )
 
 
+@pytest.mark.usefixtures("first_use")
 def test_replicas_with_empty_disks_obey_each_change_at_the_next_call(
     postgres_url, monkeypatch, tallygate, upstream, tmp_path, until
 ):
@@ -169,6 +170,7 @@ def old_folder(folder, text):
     (folder / "agents/coder/settings.toml").write_text(text)
 
 
+@pytest.mark.usefixtures("first_use")
 def test_an_old_state_folder_is_imported_whole_and_no_credential_reaches_the_ledger():
     old_folder(
         state_folder(),

@@ -17,7 +17,7 @@ from tests.meter.rig import whole
 from tests.sample_ledger import DOLLAR, SampleLedger
 from tests.supervisor.operating import cli, cli_json, state_folder
 
-rig, empty_ledger = meter_fixtures.rig, meter_fixtures.empty_ledger
+rig = meter_fixtures.rig
 MODEL = "claude-sonnet-4-6"
 STEPS = [("Read", "big", "x" * 80_000), ("Bash", "ls", "y" * 4_000), ("Bash", "pwd", "z")]
 CACHING = {"cache_control": {"type": "ephemeral"}}
@@ -243,6 +243,7 @@ def test_a_part_of_a_run_and_a_run_with_no_usage_are_explained():
     assert "refused all of its model calls" in cli("explain").stdout
 
 
+@pytest.mark.usefixtures("first_use")
 def test_every_run_of_an_earlier_release_is_explained():
     stored.lay_out(stored.HERE / "format-1", state_folder())
     rows = cli_json("report", "--by", "run")["rows"]

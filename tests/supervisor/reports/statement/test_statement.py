@@ -18,12 +18,12 @@ BY_TEAM = ("statement", "2026-03", "--by", "label:team")
 
 
 @pytest.fixture
-def ledger(ledger_address, monkeypatch):
-    if isinstance(ledger_address, str):
-        monkeypatch.setenv("TALLYGATE_DATABASE_URL", ledger_address)
+def ledger(migrated_address, monkeypatch):
+    if isinstance(migrated_address, str):
+        monkeypatch.setenv("TALLYGATE_DATABASE_URL", migrated_address)
     else:
-        monkeypatch.setenv("TALLYGATE_DATABASE_URL", f"sqlite:///{ledger_address}")
-    with SampleLedger(ledger_address) as sample:
+        monkeypatch.setenv("TALLYGATE_DATABASE_URL", f"sqlite:///{migrated_address}")
+    with SampleLedger(migrated_address) as sample:
         yield sample
 
 

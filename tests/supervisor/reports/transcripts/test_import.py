@@ -104,6 +104,7 @@ def test_a_call_has_the_price_of_its_day(user):
     assert [call["cost_usd"] for call in user.rows("calls")] == ["3", "1.5"]
 
 
+@pytest.mark.usefixtures("first_use")
 def test_imported_calls_bind_no_budget_and_store_no_content(user, ledger_address, monkeypatch):
     if isinstance(ledger_address, str):
         monkeypatch.setenv("TALLYGATE_DATABASE_URL", ledger_address)

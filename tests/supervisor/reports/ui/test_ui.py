@@ -4,6 +4,7 @@ import sys
 import time
 from urllib.parse import urlsplit
 
+import pytest
 from playwright.sync_api import expect
 
 from tests.sample_ledger import SampleLedger
@@ -36,6 +37,7 @@ def test_the_demo_by_keyboard_in_dark_mode_on_a_narrow_window(tallygate, page, t
     assert not any(tmp_path.glob("tallygate-demo-*"))
 
 
+@pytest.mark.usefixtures("first_use")
 def test_an_empty_ledger_fills_as_it_is_watched_and_names_stay_text(tallygate, upstream, page):
     page.goto(tallygate.start("ui", "--no-browser").stdout.readline())
     expect(page.get_by_text("Nothing has been metered here yet")).to_be_visible()

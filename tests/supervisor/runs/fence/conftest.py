@@ -1,6 +1,7 @@
 """A test host in either mode of the fence."""
 
 import shlex
+import shutil
 import sys
 
 import pytest
@@ -24,6 +25,8 @@ def mode():
 
 
 @pytest.fixture
-def host(tmp_path, mode):
+def host(tmp_path, mode, empty_ledger):
+    (state := tmp_path / "state").mkdir(mode=0o700)
+    shutil.copy(empty_ledger, state)
     with fenced_host(tmp_path, mode) as host:
         yield host
