@@ -32,10 +32,13 @@ def alive(pid):
 
 def wait_until(condition):
     deadline = time.monotonic() + PATIENCE_SECONDS
-    while not (value := condition()):
+    while True:
+        before = time.thread_time()
+        if value := condition():
+            return value
         assert time.monotonic() < deadline, "The condition never came true."
-        time.sleep(0.01)
-    return value
+        # A costly condition must leave the processor to whatever it waits for.
+        time.sleep(max(0.01, 2 * (time.thread_time() - before)))
 
 
 @pytest.fixture(autouse=True)

@@ -5,6 +5,7 @@ from dataclasses import dataclass, replace
 from datetime import datetime
 from zoneinfo import ZoneInfo
 
+import pytest
 from hypothesis import HealthCheck, Phase, settings
 from hypothesis import strategies as st
 from hypothesis.stateful import (
@@ -370,6 +371,7 @@ class Ledger(RuleBasedStateMachine):
         assert self.rig.differences() == []
 
 
+@pytest.mark.timeout(600)
 def test_the_ledger_agrees_with_the_model(rig):
     run_state_machine_as_test(
         lambda: Ledger(rig),
