@@ -10,7 +10,7 @@ demo: .venv/.installed
 	$(BIN)/tallygate demo
 
 test: .venv/.installed-dev
-	$(BIN)/pytest -n 2 --ignore tests/interop $(ARGS)
+	$(BIN)/pytest -n 3 --ignore tests/interop $(ARGS)
 
 lint: .venv/.installed-dev
 	$(BIN)/ruff check .
