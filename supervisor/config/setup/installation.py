@@ -4,6 +4,7 @@ import os
 import shutil
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
+from itertools import chain
 from pathlib import Path
 from typing import NamedTuple
 
@@ -44,7 +45,10 @@ def installed_agents(environment: Mapping[str, str]) -> list[Agent]:
     """The ACP adapters are left out, because an editor starts those under `wrap`."""
     found = []
     for name in program_names():
-        preset, program = preset_for(None, [name]), next(real_programs(name, environment.get("PATH")), None)
+        programs = chain(
+            real_programs(name, environment.get("PATH")), shells.aliased_programs(name, environment)
+        )
+        preset, program = preset_for(None, [name]), next(programs, None)
         if preset and program and not preset.starts_acp([name]):
             can_be_metered, payer = _payer(name, preset, environment)
             has_large_holds = payer == _OWN_LOGIN and bool(preset.facts.login_hosts)

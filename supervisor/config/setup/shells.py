@@ -3,9 +3,10 @@
 import os
 import re
 import shlex
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from pathlib import Path
 
+from supervisor.config.planning.shims import real_programs
 from supervisor.config.state.home import write_whole
 
 _COMMENT = "# Tallygate meters your coding agents. `tallygate init --undo` removes these two lines."
@@ -71,13 +72,25 @@ def remove_line(file: Path) -> None:
 
 def aliases_past_the_shims(file: Path, names: list[str]) -> list[str]:
     """The agents whose names are aliases for a path that `_through_shims` does not lead to a shim."""
-    text, found = os.fsdecode(_content(file)), []
-    for name in names:
-        paths = re.findall(rf"(?m)^\s*alias {re.escape(name)}[= ][\"']?([^\s\"']*/[^\s\"']*)", text)
-        is_led = (each.startswith(("/", "~/", "$HOME/")) and each.endswith(f"/{name}") for each in paths)
-        if paths and (file.suffix == ".fish" or not all(is_led)):
-            found.append(name)
-    return found
+    return [name for name in names if not all(_is_led(file, name, each) for each in _aliased(file, name))]
+
+
+def aliased_programs(name: str, environment: Mapping[str, str]) -> Iterator[str]:
+    """The paths that aliases give for an agent, which need not be on PATH at all."""
+    for file in startup_files(environment):
+        for path in _aliased(file, name):
+            if _is_led(file, name, path):
+                yield from real_programs(os.path.expanduser(path.replace("$HOME/", "~/", 1)), None)
+
+
+def _aliased(file: Path, name: str) -> list[str]:
+    text = os.fsdecode(_content(file))
+    return re.findall(rf"(?m)^\s*alias {re.escape(name)}[= ][\"']?([^\s\"']*/[^\s\"']*)", text)
+
+
+def _is_led(file: Path, name: str, path: str) -> bool:
+    """Whether `_through_shims` puts a shim in front of this path."""
+    return file.suffix != ".fish" and path.startswith(("/", "~/", "$HOME/")) and path.endswith(f"/{name}")
 
 
 def _through_shims(shims: Path, names: Iterable[str]) -> str:
@@ -123,7 +136,10 @@ def write_scripts(shims: Path, names: Iterable[str]) -> None:
     unset _tallygate_shims
     if [ -n "${{ZSH_VERSION-}}" ]; then
         _tallygate_path() {{ if [ -r {script} ]; then . {script}; fi; }}
-        autoload -Uz add-zsh-hook && add-zsh-hook preexec _tallygate_path
+        autoload -Uz add-zsh-hook
+        add-zsh-hook preexec _tallygate_path
+        # By the time of preexec, a command's aliases have been expanded.
+        add-zsh-hook precmd _tallygate_path
     elif [ -n "${{BASH_VERSION-}}" ]; then
         case "${{PROMPT_COMMAND-}}" in *{again}*) ;; *)
             PROMPT_COMMAND="${{PROMPT_COMMAND-}}

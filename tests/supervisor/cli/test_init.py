@@ -81,6 +81,28 @@ def test_an_alias_for_the_agents_path_is_metered_and_keeps_its_arguments(home, s
     assert len(calls()) == 1
 
 
+@pytest.mark.parametrize("shell", ["bash", "zsh"])
+def test_an_alias_that_is_added_after_our_line_is_metered_from_the_first_command(home, shim, shell):
+    if not shutil.which(shell):
+        lacking(f"{shell} is not installed")
+    program(home / "local" / "claude", CLAUDE)
+    (startup := home / f".{shell}rc").touch()
+    cli("init", "--yes")
+    startup.write_text(f"{startup.read_text()}alias claude='~/local/claude'\n")
+    assert "c|d\n" in start(shell, "-i", input="claude c d\n").stdout
+    assert len(calls()) == 1
+
+
+def test_an_agent_that_only_an_alias_leads_to_gets_a_shim(home, upstream):
+    (home / "bin").rename(home / "local")
+    (home / ".bashrc").write_text("alias claude='~/local/claude'\n")
+    assert f"Found claude at {home}/local/claude" in cli("init", "--yes").stdout
+    cli("config", "set", "metering.upstream_base_url", upstream.url)
+    cli("config", "set", "provider.api_key", "made-up-key")
+    assert "c|d\n" in start("bash", "-i", input="claude c d\n").stdout
+    assert len(calls()) == 1
+
+
 @pytest.mark.parametrize("command", [["claude"], ["SHIM"], ["timeout", "600", "SHIM"]], ids=" ".join)
 def test_exec_meters_once_with_the_users_shims_on_the_path(shim, tallygate, command):
     words = [shim if word == "SHIM" else word for word in command]
