@@ -15,7 +15,7 @@ _ALLOWED = {
     *("explain", "ui", "top", "report", "calls", "me", "settings", "export", "reconcile", "backup"),
     *("budget list", "budget events", "prices show", "secret list", "key list", "key suspend", "key revoke"),
     *("config get", "config list", "runs"),
-    *("agent register", "agent list", "agent show", "agent logs", "agent config get"),
+    *("agent list", "agent show", "agent logs", "agent config get"),
     *("agent start", "agent stop", "agent pause", "agent resume", "agent send", "agent cancel"),
     *("audit", "agent memory attach", "agent memory detach"),
 }
@@ -60,6 +60,8 @@ def _check_it_tightens(path: str, options: _Options) -> None:
 
     if path == "budget set":
         _check_budget(options)
+    elif path == "agent register":
+        loosening.check_registration(Home.open(), options["name"])
     elif path in ("agent config set", "agent config unset"):
         home, words = Home.open(), options.get("value")
         text = " ".join(words[1:] if words[0] == "--" and words[1:] else words) if words else None

@@ -113,6 +113,8 @@ class Engine:
     async def register(self, name: str, settings: Mapping[str, str] | None = None) -> Path:
         """Register an agent if it is new, and set these settings. Gives its home folder."""
         home, changes = self._runtime.home, known_settings.checked(settings or {})
+        if self._parent:
+            await asyncio.to_thread(loosening.check_registration, home, name)
         with suppress(WrongStateError):
             await asyncio.to_thread(registry.register, home, name)
         agent = await asyncio.to_thread(registry.get, home, name)

@@ -12,12 +12,14 @@ from ledger.store.stored_budgets import account_of, read_budgets, standings
 from meter.policy.rules import LOOP_ACTIONS
 from supervisor.config.planning.destinations import Destination
 from supervisor.config.planning.launch import Launch
+from supervisor.config.planning.sources import higher_limits_of
 from supervisor.config.presets.preset import program_names
 from supervisor.config.presets.providers import provider_at, provider_called
 from supervisor.config.registry import budgets as budgeting
 from supervisor.config.registry.live_runs import run_meant
 from supervisor.config.registry.registry import Registered
-from supervisor.config.settings import defaults, settings
+from supervisor.config.registry.stored import read_stored
+from supervisor.config.settings import defaults, settings, values
 from supervisor.config.settings.settings import Settings
 from supervisor.config.state.home import Home
 from supervisor.config.state.secrets import reference_in
@@ -80,6 +82,13 @@ def _check_default(home: Home, key: str, limit: int) -> None:
     text = defaults.read(home).get(key)
     if text is not None and not reference_in(text) and limit > settings.parsed(key, text):
         raise refusal("Raising an agent's limit above the user's default")
+
+
+def check_registration(home: Home, name: str) -> None:
+    """Once an agent is registered, the budgets that are stored for its name replace lower defaults."""
+    name = values.name(name)
+    if higher_limits_of(name, defaults.read(home), home) and name not in read_stored(home).agents:
+        raise refusal("Registering an agent whose budget is above the user's default")
 
 
 def _is_as_tight(old: Budget, new: Budget) -> bool:

@@ -30,6 +30,7 @@ agent config set coder labels.team core
 agent config set coder plan.stop_at 80%
 agent config set coder agent.KEPT secret:KEPT
 agent register plain
+budget set 2M --agent codex --window per_run
 budget set $1 --label task=*
 budget set $1 --label repo=github.com/acme/shop
 """
@@ -44,6 +45,7 @@ budget set $6 --agent coder --window daily
 budget set $100000 --label team=*
 budget remove --all
 budget set 2M --agent claude --window per_run
+agent register codex
 agent config set claude fence off
 agent config set claude plan.stop_at 100%
 agent config set claude labels.person bob
@@ -147,6 +149,8 @@ async def test_the_python_interface_cannot_loosen_either(inside):
         await engine.register("coder", {"budget.dollars.daily": "$4"})
         with pytest.raises(PolicyError):
             await engine.register("coder", {"budget.dollars.daily": "$6"})
+        with pytest.raises(PolicyError):
+            await engine.register("codex", {})
 
 
 def test_a_run_is_known_without_its_variables(tallygate):
