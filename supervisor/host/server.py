@@ -7,6 +7,7 @@ import os
 import time
 from collections.abc import Sequence
 from contextlib import AsyncExitStack, suppress
+from pathlib import Path
 from typing import BinaryIO
 
 from aiohttp import web
@@ -109,6 +110,7 @@ async def serve(
             await runner.setup()
             stack.callback(write_address, home, None)
             stack.push_async_callback(runner.cleanup)
+            stack.push_async_callback(_hear_last_callers, runner, control, address)
             await web.SockSite(runner, private).start()
             write_address(home, address)
             listener = await metering.proxy.listen(
@@ -128,6 +130,22 @@ async def serve(
             )
         await asyncio.gather(draining, jobs.finished())
         await gateway.drain()
+
+
+async def _hear_last_callers(runner: web.AppRunner, control: Control, address: Address) -> None:
+    """Take no new connections, and wait for the requests of those that were made.
+
+    A command that is told that the host is leaving starts the next one. A command that is cut off must fail,
+    because it cannot know whether its request was carried out.
+    """
+    assert runner.server
+    Path(address.socket).unlink(missing_ok=True)
+    # A connection that is still in the socket's queue is counted only after a turn of the event loop.
+    for _ in range(2):
+        await asyncio.sleep(POLL_S / 10)
+    deadline = time.monotonic() + LAST_ANSWERS_S
+    while len(runner.server.connections) > control.open_requests and time.monotonic() < deadline:
+        await asyncio.sleep(POLL_S / 10)
 
 
 def _tune_garbage_collector() -> None:

@@ -4,6 +4,7 @@ import json
 import os
 import re
 import signal
+import socket
 import stat
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
@@ -109,6 +110,17 @@ def test_a_command_that_meets_a_leaving_host_starts_the_next(monkeypatch):
     monkeypatch.setattr(Client, "_ensure_host", then_it_leaves)
     assert cli("agent", "start", "coder").stdout == "coder: running\n"
     assert address()["pid"] != sent_away[0]
+
+
+def test_a_leaving_host_answers_a_command_that_has_already_connected(tallygate, until):
+    host, path = serve(tallygate), Path(address()["socket"])
+    with socket.socket(socket.AF_UNIX) as early:
+        early.connect(str(path))
+        host.terminate()
+        until(lambda: not path.exists())
+        early.sendall(b"GET /v1/host HTTP/1.1\r\nHost: localhost\r\n\r\n")
+        assert early.recv(100).startswith(b"HTTP/1.1 503")
+    assert host.wait(PATIENCE_SECONDS) == 0
 
 
 def test_a_host_that_cannot_start_says_why():
