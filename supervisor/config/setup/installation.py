@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from ledger.errors import InvalidError
-from ledger.store.location import state_folder
+from ledger.store.location import ledger_address, state_folder
 from supervisor.config.planning import logins
 from supervisor.config.planning.configuration import Configuration
 from supervisor.config.planning.launch import Launch
@@ -111,6 +111,10 @@ def install(
 
 
 def _write_defaults(home: Home, changes: Mapping[str, str | None]) -> None:
+    """The change goes into the audit trail if there is a ledger. None is created for it."""
+    if home.ledger_file and not os.path.exists(home.ledger_file):
+        defaults.write(home, changes)
+        return
     # Imported here because the database's library is slow to load.
     from supervisor.config.registry.local_changes import changing_defaults
 
@@ -120,7 +124,7 @@ def _write_defaults(home: Home, changes: Mapping[str, str | None]) -> None:
 
 def undo(environment: Mapping[str, str]) -> bool:
     """Gives whether there was anything to undo. The ledger stays, and so does all that the user changed."""
-    home = unopened_home()
+    home = Home(state_folder(), ledger_address(state_folder()))
     shims = home.root / SHIMS
     was_there, record = shims.exists(), Record.read(shims) or Record()
     for file in {*map(Path, record.startup_files), *shells.startup_files(environment)}:

@@ -175,6 +175,15 @@ def test_undo_leaves_no_trace(home, monkeypatch, shell, content):
     assert snapshot(home) == before
 
 
+def test_undo_is_recorded_in_the_ledger_that_is_in_use(home, monkeypatch):
+    monkeypatch.setenv("TALLYGATE_DATABASE_URL", f"sqlite:///{home.parent}/other.db")
+    cli("budget", "set", "$5", "--all")
+    cli("init", "--yes", "--budget", "$1")
+    cli("init", "--undo")
+    assert cli("audit").stdout.count("defaults.set") == 2
+    assert not (state_folder() / "ledger.db").exists()
+
+
 def test_undo_keeps_what_the_user_had_and_added(home):
     cli("config", "set", "budget.dollars.per_run", "$7")
     (home / ".bashrc").write_text("first")
