@@ -71,7 +71,7 @@ def ask(url: str | None, wait_s: float = WAIT_S) -> dict[str, Any]:
     try:
         answer: dict[str, Any] = json.loads(body)
         lines_for(answer)
-    except (ValueError, LookupError, TypeError, AttributeError, ArithmeticError):
+    except (ValueError, LookupError, TypeError, AttributeError, ArithmeticError, RecursionError):
         raise TallygateError(f"{address.netloc} did not answer as a Tallygate does.") from None
     return answer
 
@@ -80,7 +80,7 @@ def _error_in(host: str, status: int, body: bytes) -> TallygateError:
     """A gateway gives its reason, which a load balancer in front of it does not."""
     try:
         reason = msgspec.json.decode(body, type=_Failure).error.message
-    except msgspec.DecodeError:
+    except (msgspec.DecodeError, UnicodeError, RecursionError):
         return TallygateError(f"{host} answered with status {status}.")
     kind = PolicyError if status == 403 else TallygateError
     return kind(f"{host} answered: {reason[:MAX_REASON_CHARACTERS]}")

@@ -74,7 +74,7 @@ class GatewayBudgets:
         if gateway is None or is_fresh:
             return
         self._asked_at, self._calls_served = now, self._meter.calls_served
-        with suppress(*FAILURES, TimeoutError, ArithmeticError, TallygateError, msgspec.MsgspecError):
+        with suppress(*FAILURES, ArithmeticError, RecursionError, TallygateError, msgspec.MsgspecError):
             async with asyncio.timeout(ANSWER_WAIT_S):
                 answer = await self._ask(gateway, terms.account.labels)
             self.standings, self.waits = answer.standings(), answer.waits

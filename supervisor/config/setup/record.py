@@ -28,5 +28,5 @@ class Record(msgspec.Struct):
             return msgspec.json.decode((shims / _FILE).read_bytes(), type=cls)
         except FileNotFoundError:
             return None
-        except msgspec.DecodeError:
+        except (msgspec.DecodeError, UnicodeError, RecursionError):
             raise InvalidError(f"{shims / _FILE} is damaged. Remove it, and run: tallygate init") from None

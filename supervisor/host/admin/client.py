@@ -40,7 +40,7 @@ def call(url: str, operation: Operation[Any, _Answer], request: Request) -> _Ans
             body = await reply.read()
         try:
             return msgspec.json.decode(body, type=operation.answer)
-        except msgspec.DecodeError:
+        except (msgspec.DecodeError, UnicodeError, RecursionError):
             raise TallygateError(f"{reply.url.authority} did not answer as this release does.") from None
 
     return asyncio.run(ask())
@@ -54,7 +54,7 @@ def read(url: str, printout: Printout[Any], request: Request, write: Callable[[s
         async with _asking(url, printout, request) as reply:
             try:
                 notes = msgspec.json.decode(reply.headers.get(NOTES_HEADER, ""), type=list[str])
-            except msgspec.DecodeError:
+            except (msgspec.DecodeError, UnicodeError, RecursionError):
                 raise TallygateError(f"{reply.url.authority} did not answer as this release does.") from None
             async for chunk in reply.content.iter_any():
                 write(decoder.decode(chunk))
@@ -84,7 +84,7 @@ async def _asking(
         if reply.status != 200:
             try:
                 problem = msgspec.json.decode(await start_of(reply), type=Failure).error
-            except msgspec.DecodeError:
+            except (msgspec.DecodeError, UnicodeError, RecursionError):
                 raise TallygateError(f"{reply.url.authority} answered with status {reply.status}.") from None
             raise error_for(reply.status, problem)
         yield reply

@@ -121,7 +121,7 @@ async def _request_in(request: web.BaseRequest, route: Route) -> Any:
             given = msgspec.convert(_query_in(request, route.request), route.request, strict=False)
         else:
             given = msgspec.json.decode(await _body_of(request), type=route.request)
-    except (msgspec.DecodeError, UnicodeError) as error:
+    except (msgspec.DecodeError, UnicodeError, RecursionError) as error:
         raise InvalidError(f"The request cannot be read: {str(error)[:300]}.") from None
     if b"\\u0000" in msgspec.json.encode(given).replace(b"\\\\", b""):
         raise InvalidError("The request holds a NUL character.")
