@@ -29,6 +29,14 @@ def fuzz(name, target, seconds, scratch):
         changed = with_odd_value(data, dice) if dice.random() < 0.6 else data
         return atheris.Mutate(data, max_size) if changed == data else changed[:max_size]
 
+    def check(data):
+        try:
+            attempt(target, data)
+        except Exception:
+            # libFuzzer saves it only as a process exits in the usual way, which a fork does not.
+            (FOLDER / name / "failing-input").write_bytes(data)
+            raise
+
     with (FOLDER / name / "log").open("w") as log:
         for descriptor in (1, 2):
             os.dup2(log.fileno(), descriptor)
@@ -50,7 +58,7 @@ def fuzz(name, target, seconds, scratch):
         "print_final_stats": 1,
     }
     arguments = [sys.argv[0], str(corpus), *(f"-{key}={value}" for key, value in options.items())]
-    atheris.Setup(arguments, lambda data: attempt(target, data), custom_mutator=mutate)
+    atheris.Setup(arguments, check, custom_mutator=mutate)
     atheris.Fuzz()
 
 

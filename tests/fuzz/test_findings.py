@@ -1,5 +1,7 @@
 """Inputs on which a parser once failed."""
 
+import json
+
 import pytest
 
 from ledger.errors import InvalidError
@@ -7,6 +9,7 @@ from supervisor.metering.status import codex_footer, hook
 from supervisor.reports.bills.exports import Export
 from supervisor.reports.bills.json_exports import JsonExport
 from supervisor.reports.bills.merge import merged
+from tests.fuzz.gateway_targets import TOKENS, check_tokens
 from tests.fuzz.run_targets import check_nested, output_of
 
 COSTS = "start_time,end_time,amount_value,amount_currency,line_item\n"
@@ -55,3 +58,8 @@ def test_the_hook_gives_its_notice_when_the_transcript_is_no_path():
 )
 def test_a_child_that_cannot_be_read_only_loses_its_link(message):
     check_nested(message)
+
+
+@pytest.mark.parametrize("times", [{"exp": 10**400}, {"iat": -(10**400)}], ids=["exp", "iat"])
+def test_a_token_whose_time_is_too_large_for_a_float(times):
+    check_tokens(json.dumps(json.loads(TOKENS[0]) | times).encode())

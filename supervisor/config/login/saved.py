@@ -32,7 +32,7 @@ class Token(msgspec.Struct, frozen=True):
         claims, now = unverified_claims(text), time.time()
         try:
             life_s = min(float(claims["exp"]) - float(claims["iat"]), max_age_s)
-        except (KeyError, TypeError, ValueError):
+        except (KeyError, TypeError, ValueError, OverflowError):
             raise RefusedError("The identity provider's token does not say when it expires.") from None
         return cls(text, now + life_s / 2, now + life_s)
 

@@ -131,7 +131,7 @@ class Verifier:
         except JoseError:
             raise BadTokenError("This token is not valid yet, or it lacks a subject or its times.") from None
         # A job cannot always renew its token, and its service sets the token's life.
-        if not repository_in(claims) and now - claims["iat"] > oidc.max_token_age_s + CLOCK_SKEW_S:
+        if not repository_in(claims) and claims["iat"] < now - oidc.max_token_age_s - CLOCK_SKEW_S:
             raise BadTokenError("This token is older than the gateway accepts.")
 
     def close(self) -> None:
