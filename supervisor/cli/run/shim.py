@@ -38,13 +38,17 @@ def main() -> None:
     elif preset and preset.is_idle(command):
         _hand_over(command, started)
     sys.argv[1:] = ["exec", "--", *command]
-    cli.main(after_error=lambda: _name_real_program(command[0]))
+    cli.main(after_error=lambda: _name_real_program(command[0], shim))
 
 
-def _name_real_program(name: str) -> None:
+def _name_real_program(name: str, shim: Path) -> None:
     """The user did not type `tallygate`, and may not know a way round it. A model is not told of one."""
-    if not is_inside_a_run() and (program := next(real_programs(name, os.environ.get("PATH")), None)):
+    if is_inside_a_run():
+        return
+    if program := next(real_programs(name, os.environ.get("PATH")), None):
         note(f"This came from Tallygate. To start the real program, unmetered, run: {shlex.quote(program)}")
+    else:
+        note(f"Only Tallygate's shim is left. Install {shim.name} again, or remove {shim}")
 
 
 def _is_program(word: str, name: str) -> bool:

@@ -122,7 +122,9 @@ def test_a_shim_follows_an_agent_that_has_moved(shim, home):
     variables = {**os.environ, "PATH": f"{shim.parent}:{newer.parent}:{os.defpath}"}
     assert start("claude", "--version", env=variables).stdout == "2.0\n"
     newer.unlink()
-    assert "'claude' was not found" in start("claude", "--version", env=variables).stderr
+    said = start("claude", "--version", env=variables).stderr
+    assert "'claude' was not found" in said
+    assert "Install claude again, or remove" in said
 
 
 def test_doctor_tries_the_real_program_without_the_default_limit(shim, tallygate, upstream):
