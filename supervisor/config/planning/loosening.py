@@ -146,7 +146,9 @@ def check_nested_run(launch: Launch, current: Settings, destinations: Sequence[D
     is_redirected = any(key.startswith(_LAUNCH) and key != "acp.permission" for key in typed)
     is_another_program = bool(launch.command) and launch.name is not None
     for key, text in current.given.items():
-        is_changed = key in typed or is_redirected or (is_another_program and key.startswith("agent."))
+        # A webhook's URL goes neither to the program nor to an upstream.
+        is_exposed = is_redirected and key != "budget.webhook"
+        is_changed = key in typed or is_exposed or (is_another_program and key.startswith("agent."))
         if is_changed and (name := reference_in(text)) and not launch.environment.get(name):
             raise refusal(f"Reading the stored secret {name}")
     own = [each for each in destinations if not each.is_inherited]

@@ -153,6 +153,13 @@ async def test_the_python_interface_cannot_loosen_either(inside):
             await engine.register("codex", {})
 
 
+def test_an_agents_webhook_does_not_keep_it_from_being_nested(tallygate):
+    cli("agent", "register", "coder")
+    cli("agent", "config", "set", "coder", "budget.webhook", "http://127.0.0.1:1/T000111/B000222")
+    nested = (*TALLYGATE, "exec", "--name", "coder", "--upstream", "http://127.0.0.1:1", "--", "env")
+    assert "T000111" not in tallygate("exec", "--", *nested, code=0).stdout
+
+
 def test_a_run_is_known_without_its_variables(tallygate):
     ours = f"env -u TALLYGATE_PARENT -u TALLYGATE_RUN {shlex.join(TALLYGATE)}"
     steps = (f"{ours} budget set '${amount}' --run last >&2; echo $?" for amount in (2, 0.5))
