@@ -22,7 +22,9 @@ _SIGNS = {"add": "+", "change": "~", "remove": "-"}
 @click.argument("file")
 @click.option("--dry-run", is_flag=True, help="Only show what would change.")
 @click.option(
-    "--prune", is_flag=True, help="Also remove the agents, settings and budgets that the file lacks."
+    "--prune",
+    is_flag=True,
+    help="Also remove the agents, settings, budgets, rates, discounts and [oidc] that the file lacks.",
 )
 @url_option
 @json_option

@@ -209,7 +209,7 @@ def test_a_second_machines_old_files_undo_nothing_in_a_shared_ledger(postgres_ur
 
 
 def test_prices_policies_and_charges_are_audited(tallygate, upstream, until):
-    apply(team(upstream.url, 'acp.args = "--token made-up"'))
+    apply(team(upstream.url, 'acp.args = "--profile made-up"'))
     cli("prices", "set", "house", "--input", "1", "--output", "2")
     cli("prices", "set", "house", "--input", "1", "--output", "3")
     cli("prices", "remove", "house")
