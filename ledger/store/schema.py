@@ -113,9 +113,10 @@ series = Table(
     Column("id", _RowId, primary_key=True, autoincrement=False),
     *_texts(*Series._fields),
     UniqueConstraint(*Series._fields, name="series_once", info={"only_in": "sqlite"}),
-    # A row of PostgreSQL's usual index holds about 2,700 bytes, and a series' labels can be longer. Writers
-    # look a series up while they have the ledger's lock, so none is added twice.
-    Index("series_by_labels", "labels", postgresql_using="hash", info={"only_in": "postgresql"}),
+    # A row of PostgreSQL's usual index holds about 2,700 bytes, and a series' labels can be longer. So the
+    # migration makes this a hash index. Saying so here would have every command import PostgreSQL's dialect.
+    # Writers look a series up while they have the ledger's lock, so none is added twice.
+    Index("series_by_labels", "labels", info={"only_in": "postgresql"}),
 )
 
 # The series of each scope but that of everything, so that one balance is added up without reading the others.
