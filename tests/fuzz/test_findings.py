@@ -9,6 +9,8 @@ from supervisor.metering.status import codex_footer, hook
 from supervisor.reports.bills.exports import Export
 from supervisor.reports.bills.json_exports import JsonExport
 from supervisor.reports.bills.merge import merged
+from supervisor.runs.fence.dns import DnsServer
+from supervisor.runs.fence.rules import Rules
 from tests.fuzz.gateway_targets import TOKENS, check_tokens
 from tests.fuzz.run_targets import check_nested, output_of
 
@@ -63,3 +65,8 @@ def test_a_child_that_cannot_be_read_only_loses_its_link(message):
 @pytest.mark.parametrize("times", [{"exp": 10**400}, {"iat": -(10**400)}], ids=["exp", "iat"])
 def test_a_token_whose_time_is_too_large_for_a_float(times):
     check_tokens(json.dumps(json.loads(TOKENS[0]) | times).encode())
+
+
+async def test_a_dns_query_with_a_label_that_is_too_long_gets_no_answer():
+    query = b"\0\1\1\0\0\1" + bytes(6) + bytes([64]) + b"a" * 64 + b"\0\0\1\0\1"
+    assert await DnsServer(Rules(deny=("*",)), False).answer(query, is_datagram=True) is None

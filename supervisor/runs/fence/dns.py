@@ -11,7 +11,7 @@ import socket
 from contextlib import suppress
 
 from cachetools import LRUCache
-from dnslib import CNAME, QTYPE, RCODE, RR, A, DNSError, DNSRecord
+from dnslib import CNAME, QTYPE, RCODE, RR, A, DNSError, DNSLabelError, DNSRecord
 
 from supervisor.runs.fence import resolver
 from supervisor.runs.fence.rules import Rules, is_this_machine
@@ -54,7 +54,7 @@ class DnsServer:
             return bytes(
                 reply.truncate().pack() if is_datagram and len(reply.pack()) > room else reply.pack()
             )
-        except (DNSError, UnicodeError, RecursionError):
+        except (DNSError, DNSLabelError, UnicodeError, RecursionError):
             return None
 
     async def _fill(self, reply: DNSRecord) -> None:
