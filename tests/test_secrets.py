@@ -132,7 +132,6 @@ def provider(search):
 @pytest.fixture
 def say(tallygate, search):
     """Run a command, search both of its outputs, and give the first."""
-    tallygate.forks = False
 
     def run(words, *more, code=0, **options):
         done = tallygate(*words.split(), *more, code=code, **options)

@@ -15,6 +15,7 @@ import aiohttp
 from meter.metrics.families import FAMILIES, PREFIX, Timings
 from meter.proxy.instruments import Instruments
 from supervisor.cli.try_out.stand_in.model import StandInModel
+from tests import fork_server
 from tests.prometheus import program, promtool
 from tests.supervisor.viewing import TALLYGATE, ledger_path
 
@@ -53,10 +54,9 @@ def test_the_manual_the_rules_and_the_dashboard_name_real_metrics():
 
 
 async def tallygate(*arguments, code=0):
-    process = await asyncio.create_subprocess_exec(*TALLYGATE, *arguments, stdout=PIPE, stderr=PIPE)
-    printed, notes = await process.communicate()
-    assert process.returncode == code, notes
-    return printed
+    done = await asyncio.to_thread(fork_server.run, [*TALLYGATE, *map(str, arguments)], os.environ)
+    assert done.returncode == code, done.stderr
+    return done.stdout
 
 
 @asynccontextmanager

@@ -165,9 +165,14 @@ async def test_an_order_that_cannot_be_stored_harms_no_other_and_leaves_nothing_
 
 
 @pytest.mark.parametrize("migrated_address", ["postgres"], indirect=True)
-@pytest.mark.parametrize("model", ["a\x00b", random.Random(0).randbytes(5000).hex()], ids=["nul", "long"])
-async def test_a_name_that_postgresql_rejects_does_not_stall_the_writer(rig, engine, open_writer, model):
+@pytest.mark.parametrize(
+    ("model", "charged"), [("a\x00b", 10), (random.Random(0).randbytes(5000).hex(), 1)], ids=["nul", "long"]
+)
+async def test_a_name_that_postgresql_rejects_does_not_stall_the_writer(
+    rig, engine, open_writer, model, charged
+):
+    """A call whose name cannot be stored is charged at its hold. A long name can be stored."""
     writer = open_writer()
     writer.submit(Settle(await writer.request_hold(ask(engine.start(), 10)), charge(1)._replace(model=model)))
     await writer.flush()
-    assert (rig.figures(), writer.failure) == ((10, 0), None)
+    assert (rig.figures(), writer.failure) == ((charged, 0), None)

@@ -119,7 +119,6 @@ def test_a_full_screen_program_gets_its_keys(host):
 @pytest.mark.parametrize("options", ["--norc", "--rcfile own.rc", "--norc -o noclobber"])
 def test_an_interactive_shell_works_and_the_fence_stands(host, options):
     (host.folder / "own.rc").write_text("PS1='inside>'")
-    (host.folder / "state").mkdir()
     (host.folder / "state/secrets.toml").write_text("KEY = 'made-up'")
     host.environment["OPENAI_API_KEY"] = "made-up"
     with typing(host, "env", "PS1=inside>", "bash", *options.split()) as (engine, answer):
