@@ -12,13 +12,16 @@ import sys
 import tempfile
 from contextlib import closing
 from pathlib import Path
+from unittest import mock
 
 from ledger.rules.budgets import Account, Budget
 from ledger.rules.commands import BadLines, RecordEvent, Settle, StartRun, Unfetched
 from ledger.rules.details import Details
 from ledger.rules.scopes import Scope
 from ledger.rules.usage import Charge, Tokens
+from supervisor.config.state import encryption_keys
 from tests import fork_server
+from tests.compatibility import later_features
 from tests.sample_ledger import SampleLedger
 from tests.supervisor import scripted_agent
 
@@ -37,9 +40,21 @@ QUESTIONS = (
     "agent logs coder",
     "prices show house-model",
 )
+# Formats before 3 were not asked these.
+LATER_QUESTIONS = (
+    "audit",
+    "runs --until 2026-03",
+    "statement 2026-03",
+    "report --by session,credential",
+    "config list",
+    "prices discount",
+)
 # They depend on the day, or on where the folder is.
-CHANGING = ("home", "source")
-KEPT = ("*.toml", "agents/*/settings.toml", "agents/*/state.json", "agents/*/agent.log", "jobs/*.json")
+CHANGING = ("home", "source", "file", "duration_ms")
+KEPT = (
+    *("*.toml", "served-unasked.json", "shims/*", "jobs/*.json"),
+    *("agents/*/.registered", "agents/*/state.json", "agents/*/agent.log"),
+)
 
 
 def tallygate(home, *arguments, ledger=None, input=None):
@@ -49,16 +64,16 @@ def tallygate(home, *arguments, ledger=None, input=None):
     return done.stdout
 
 
-def answers(home, ledger=None):
+def answers(home, ledger=None, questions=QUESTIONS):
     """What each question gives with --json, as a list of documents."""
 
     def steady(pairs):
         return {name: None if name in CHANGING else value for name, value in pairs}
 
     found = {}
-    for question in QUESTIONS:
+    for question in questions:
         text = tallygate(home, *question.split(), "--json", ledger=ledger)
-        texts = text.splitlines() if question.startswith(("calls", "agent logs")) else [text]
+        texts = text.splitlines() if question.startswith(("calls", "agent logs", "audit", "runs")) else [text]
         found[question] = [json.loads(each, object_pairs_hook=steady) for each in texts]
     return found
 
@@ -67,6 +82,8 @@ def lay_out(stored, home):
     shutil.copytree(stored / "state", home, dirs_exist_ok=True)
     (home / "secrets.toml").chmod(0o600)
     (home / "agents/coder/home").mkdir()
+    if (stored / "keys").exists():
+        shutil.copytree(stored / "keys", encryption_keys.folder())
     with closing(sqlite3.connect(home / "ledger.db")) as connection:
         connection.executescript((stored / "ledger.sql").read_text())
 
@@ -132,29 +149,45 @@ def _use(home):
     key = json.loads(do("key create coder --json"))["key"]
     do("agent config set coder acp.command my-agent")
     do("agent config set coder acp.args acp")
+    earlier_key = later_features.use(home, do)
     with SampleLedger(home / "ledger.db") as sample:
         sample._runs = 100
         # This hold is left open, as by an engine that was killed.
         sample.hold(sample.start())
-    return key
+    return key, earlier_key
 
 
 def write(stored):
     def anonymous(text):
+        for own, usual in (
+            (folder, "/home/user"),
+            (sys.prefix, "/opt/venv"),
+            (HERE.parents[1], "/opt/source"),
+        ):
+            text = text.replace(str(own), usual)
         return re.sub(r'"machine": "[^"]*"', '"machine": "a machine"', text)
 
-    with tempfile.TemporaryDirectory() as folder:
-        home = Path(folder)
-        key = _use(home)
-        for path in (path for pattern in KEPT for path in home.glob(pattern)):
-            copy = stored / "state" / path.relative_to(home)
+    with tempfile.TemporaryDirectory() as folder, mock.patch.dict(os.environ, clear=True):
+        os.environ.update(
+            HOME=folder, PATH=os.defpath, PYTHON_KEYRING_BACKEND="keyring.backends.fail.Keyring"
+        )
+        home = Path(folder, "state")
+        home.mkdir(mode=0o700)
+        key, earlier_key = _use(home)
+        with closing(sqlite3.connect(home / "ledger.db")) as connection, connection:
+            connection.execute("UPDATE engines SET machine = 'a machine'")
+            connection.execute("UPDATE audit SET actor = 'user', origin = 'a machine'")
+            (stored / "ledger.sql").write_text(anonymous("\n".join(connection.iterdump())) + "\n")
+        kept = [path for pattern in KEPT for path in home.glob(pattern)]
+        for path in (*kept, *(Path(folder, name) for name in later_features.SESSIONS)):
+            copy = stored / ("" if path in kept else "user") / path.relative_to(folder)
             copy.parent.mkdir(parents=True, exist_ok=True)
             copy.write_text(anonymous(path.read_text()))
-        with closing(sqlite3.connect(home / "ledger.db")) as connection:
-            connection.execute("UPDATE engines SET machine = 'a machine'")
-            (stored / "ledger.sql").write_text("\n".join(connection.iterdump()) + "\n")
-        (stored / "answers.json").write_text(json.dumps(answers(home), indent=1) + "\n")
+        shutil.copytree(encryption_keys.folder(), stored / "keys")
+        found = answers(home, None, (*QUESTIONS, *LATER_QUESTIONS))
+        (stored / "answers.json").write_text(anonymous(json.dumps(found, indent=1)) + "\n")
         (stored / "made-up-key.txt").write_text(f"{key}\n")
+        (stored / "made-up-rotated-key.txt").write_text(f"{earlier_key}\n")
 
 
 if __name__ == "__main__":
