@@ -54,7 +54,7 @@ def _work(sample, person, tasks):
     accounts = (replace(run, labels=each) for each in labels)
     asks = [HoldRequest(account, "large", Bound(1_000, 1_000, choices=0), "setting") for account in accounts]
     charge = Charge("large", 200, "provider", "ok", Tokens(900, 100), 1_000, "setting")
-    sample.commit(*(Settle(hold, charge) for hold in sample.commit(*asks).admission.rulings.values()))
+    sample.commit(*(Settle(hold, charge) for hold in sample.commit(*asks).admission.results.values()))
 
 
 def _ms(work):

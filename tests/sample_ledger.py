@@ -50,7 +50,7 @@ class SampleLedger:
 
     def hold(self, account, model="large", tokens=1_000, nanos=1_000):
         ask = HoldRequest(account, model, Bound(tokens, nanos, choices=0), "setting")
-        return self.commit(ask).admission.rulings[ask]
+        return self.commit(ask).admission.results[ask]
 
     def call(
         self, account, usage=(1_000, 100), nanos=DOLLAR // 100, model="large", basis="provider", outcome="ok"

@@ -39,14 +39,14 @@ MAX_WAIT_MS = 120_000
 NOTICED_WAIT_MS = 1_000
 MAX_NAMED_HOLDERS = 3
 
-Ruling = Hold | Refusal | NeedsTokenCount | CheckPlan | RateLimited | WaitForTopUp | Denial
+HoldResult = Hold | Refusal | NeedsTokenCount | CheckPlan | RateLimited | WaitForTopUp | Denial
 
 
 class Admission:
     """Requests come in the order of their arrival, so those that are already waiting come first."""
 
     def __init__(self, posting: Posting, engine: str) -> None:
-        self.rulings: dict[HoldRequest, Ruling] = {}
+        self.results: dict[HoldRequest, HoldResult] = {}
         self.waiting: list[HoldRequest] = []
         self.crowdings: list[tuple[HoldRequest, Crowding]] = []
         # The calls whose users are to be told that they wait for a turn.
@@ -59,7 +59,7 @@ class Admission:
         for hold_request in hold_requests:
             self._drop_claims(hold_request, present)
             self._decide(hold_request)
-            if hold_request in self.rulings:
+            if hold_request in self.results:
                 present.remove(hold_request.ticket)
                 self._drop_claims(hold_request, present)
 
@@ -68,7 +68,7 @@ class Admission:
         if hold_request.replaces and hold_request.since_ms is None:
             self._give_up(hold_request.replaces)
         if denial := self._denial(hold_request):
-            self.rulings[hold_request] = denial
+            self.results[hold_request] = denial
             if denial == "suspended":
                 self._posting.enter_unsent(
                     account, Charge(hold_request.model, 403, "none", "refused"), hold_request.credential
@@ -87,19 +87,19 @@ class Admission:
             hold_request.bound, limits = when_plan_pays(hold_request.bound, limits)
         decision = admit(hold_request.bound, limits)
         if hold_request.may_check_plan and gains_from_check(decision, hold_request.bound, limits):
-            self.rulings[hold_request] = CheckPlan()
+            self.results[hold_request] = CheckPlan()
         elif isinstance(decision, Grant):
             if claimed := self._claimed(hold_request, limits, decision.held):
                 self._wait(hold_request, claimed[0])
             elif self._takes_turn(hold_request):
-                self.rulings[hold_request] = self._hold(hold_request, decision)
+                self.results[hold_request] = self._hold(hold_request, decision)
         elif isinstance(decision, WaitForHolds):
             self._stake_claims(hold_request, decision)
             self._wait(hold_request, decision.needs[0][0])
         elif isinstance(decision, Refusal):
             self._refuse(hold_request, decision, limits)
         else:
-            self.rulings[hold_request] = decision
+            self.results[hold_request] = decision
 
     def _denial(self, hold_request: HoldRequest) -> Denial | None:
         # This comes first, because the new configuration may give somebody who signs in another key.
@@ -125,7 +125,7 @@ class Admission:
             self._rate_limiter.take_turn(hold_request.rates)
             return True
         if wait_ms > rate_limits.MAX_DELAY_MS or waited_ms >= MAX_WAIT_MS:
-            self.rulings[hold_request] = RateLimited(
+            self.results[hold_request] = RateLimited(
                 wait_ms, max(hold_request.rates, key=lambda rate: self._rate_limiter.wait_ms([rate]))
             )
             charge = Charge(hold_request.model, 429, "none", "refused", details=Details(waited_ms=waited_ms))
@@ -191,10 +191,10 @@ class Admission:
         if hold_request.credential == "extra-usage":
             refusal = replace(refusal, may_be_extra=gains_from_check(refusal, hold_request.bound, limits))
         if not hold_request.replaces and waits_for_top_up((refusal, *others), hold_request.run_action):
-            self.rulings[hold_request] = WaitForTopUp(refusal)
+            self.results[hold_request] = WaitForTopUp(refusal)
         else:
-            self.rulings[hold_request] = refusal
-            # The ruling answers the HTTP call. This becomes the `Refused` event, which reaches the run.
+            self.results[hold_request] = refusal
+            # The result answers the HTTP call. This becomes the `Refused` event, which reaches the run.
             posting.refusals.append((account.run, refusal))
             charge = Charge(
                 hold_request.model,
@@ -217,7 +217,7 @@ class Admission:
                 (hold_request, Crowding(Standing.of(*limit), self._holders(limit), gives_up))
             )
         if gives_up:
-            self.rulings[hold_request] = "crowded"
+            self.results[hold_request] = "crowded"
             charge = Charge(
                 hold_request.model,
                 503,

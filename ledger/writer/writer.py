@@ -19,7 +19,7 @@ from ledger.transactions.leases import LEASE_MS
 from ledger.writer.batch import Batch
 from ledger.writer.commit_timer import CommitTimer
 from ledger.writer.committer import Committer
-from ledger.writer.hold_requests import Ruling
+from ledger.writer.hold_requests import HoldResult
 
 MAX_BATCH = 2_000
 MAX_QUEUE = 20_000
@@ -58,7 +58,7 @@ class Writer:
         # A future in the queue is a flush: it is resolved when all that came before it is committed.
         self._queue: deque[Command | asyncio.Future[None]] = deque()
         self._waiting: list[HoldRequest] = []
-        self._answers: dict[HoldRequest, asyncio.Future[Ruling]] = {}
+        self._answers: dict[HoldRequest, asyncio.Future[HoldResult]] = {}
         self._busy_since: float | None = None
         self._failure: str | None = None
         self._trusts_leases_from = 0.0
@@ -96,7 +96,7 @@ class Writer:
         else:
             await self._loop.run_in_executor(self._thread, work)
 
-    async def request_hold(self, hold_request: HoldRequest) -> Ruling:
+    async def request_hold(self, hold_request: HoldRequest) -> HoldResult:
         """Hold a call, once it has room and its turn. The hold is then on disk, and must be settled."""
         if self._closing:
             self._abandon(hold_request, None)
@@ -104,7 +104,7 @@ class Writer:
         if self.depth >= MAX_QUEUE:
             self._abandon(hold_request, None)
             raise UnwritableError("Too many calls are waiting on the ledger.")
-        answer: asyncio.Future[Ruling] = self._loop.create_future()
+        answer: asyncio.Future[HoldResult] = self._loop.create_future()
         self._answers[hold_request] = answer
         self.submit(hold_request)
         try:
@@ -237,7 +237,7 @@ class Writer:
         self._abandon(hold_request, None)
         return False
 
-    def _abandon(self, hold_request: HoldRequest, answer: Ruling | None) -> None:
+    def _abandon(self, hold_request: HoldRequest, answer: HoldResult | None) -> None:
         """End whatever hold is left by a call that nobody is waiting for."""
         unsent = Charge(hold_request.model, None, "none", "error")
         if isinstance(answer, Hold):
@@ -266,7 +266,7 @@ class Writer:
         ]
         for event in events:
             self._loop.call_soon(self._publish, event)
-        for hold_request, answer in admission.rulings.items():
+        for hold_request, answer in admission.results.items():
             future = self._answers.get(hold_request)
             if future is None or future.done():
                 self._abandon(hold_request, answer)

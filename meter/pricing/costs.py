@@ -18,7 +18,7 @@ from meter.pricing.records import Record
 
 # OpenAI's image tool uses this model unless it is told otherwise.
 USUAL_IMAGE_MODEL = "gpt-image-1"
-# Stored terms keep their discount among the facts of their variant, under this key.
+# Stored pricing keeps its discount among the facts of its variant, under this key.
 _DISCOUNT = "%"
 
 
@@ -87,7 +87,7 @@ def apportioned(total: int, weights: list[int]) -> tuple[int, ...]:
     return tuple(high - low for low, high in pairwise(marks))
 
 
-class StoredTerms(NamedTuple):
+class StoredPricing(NamedTuple):
     """How a call was priced when it was held. For a background response, it is stored until the fetch."""
 
     model: str
@@ -103,18 +103,18 @@ class StoredTerms(NamedTuple):
         return json.dumps([self.model, variant, rates, priced_by, gaps, self.image_model, *assumed])
 
 
-def stored_terms(text: str) -> StoredTerms:
+def stored_pricing(text: str) -> StoredPricing:
     model, variant, rates, priced_by, gaps, image_model, *assumed = json.loads(text)
     card = None
     if rates is not None:
         rates = {unit: Rate(base, tuple(map(tuple, tiers))) for unit, (base, tiers) in rates.items()}
         card = Card(rates, assumed)
     discount = variant.pop(_DISCOUNT, "")
-    return StoredTerms(model, variant, Quote(card, priced_by, None, tuple(gaps)), image_model, discount)
+    return StoredPricing(model, variant, Quote(card, priced_by, None, tuple(gaps)), image_model, discount)
 
 
 def price_reply(
-    prices: Prices, price_list: PriceList, asked: StoredTerms, reading: Reading, at_s: float
+    prices: Prices, price_list: PriceList, asked: StoredPricing, reading: Reading, at_s: float
 ) -> Cost:
     """The hold's rates apply if the reply's name for the model has none, but not if its tier has none."""
     variant = variant_of(asked.variant | reading.variant)
@@ -145,5 +145,5 @@ def price_reply(
 
 
 def price_again(prices: Prices, record: Record, at_s: float, discount: str = "") -> Cost:
-    asked = StoredTerms(record.asked, {}, Quote(None, None), None)
+    asked = StoredPricing(record.asked, {}, Quote(None, None), None)
     return price_reply(prices, record.price_list._replace(discount=discount), asked, record.reading, at_s)

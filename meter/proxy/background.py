@@ -13,24 +13,24 @@ from ledger.queries.calls import unfetched_terms
 from ledger.rules.commands import Fetched
 from meter.charging.charges import stated_charge
 from meter.charging.replies import ReplyReader
-from meter.pricing.costs import StoredTerms, price_reply, stored_terms
+from meter.pricing.costs import StoredPricing, price_reply, stored_pricing
 from meter.pricing.prices import Quote
 from meter.proxy.exchange import Exchange
-from meter.proxy.run_meter import Terms
+from meter.proxy.run_meter import MeterConfig
 from meter.transport.relay import Relay
 
 FLUSH_WAIT_S = 2.0
 
 
-def reference_to(terms: Terms, response: str) -> str:
+def reference_to(config: MeterConfig, response: str) -> str:
     # An id opens a stored response to anyone with the key, so only its digest is kept.
-    return hashlib.sha256(f"{terms.account.provider} {response}".encode()).hexdigest()
+    return hashlib.sha256(f"{config.account.provider} {response}".encode()).hexdigest()
 
 
 async def serve_fetch(exchange: Exchange) -> web.StreamResponse:
-    shared, terms, route = exchange.shared, exchange.terms, exchange.route
-    asked = await _terms_of(exchange, route.path.removesuffix("/cancel").rpartition("/")[2])
-    await shared.prices.prepare(terms.prices, asked.model)
+    shared, config, route = exchange.shared, exchange.config, exchange.route
+    asked = await _pricing_of(exchange, route.path.removesuffix("/cancel").rpartition("/")[2])
+    await shared.prices.prepare(config.prices, asked.model)
     reader = ReplyReader(route.dialect)
     relay = Relay(exchange.http, reader)
     try:
@@ -40,15 +40,15 @@ async def serve_fetch(exchange: Exchange) -> web.StreamResponse:
         relay.close()
         if (reading := reader.reading).final and reading.response_id:
             at_s = reading.created_s or time.time()
-            price_list = terms.prices._replace(discount=asked.discount)
+            price_list = config.prices._replace(discount=asked.discount)
             cost = price_reply(shared.prices, price_list, asked, reading, at_s)
             charge = stated_charge(reading.model or asked.model, relay.status, reading, cost)
-            shared.writer.submit(Fetched(reference_to(terms, reading.response_id), charge, asked.discount))
+            shared.writer.submit(Fetched(reference_to(config, reading.response_id), charge, asked.discount))
 
 
-async def _terms_of(exchange: Exchange, response: str) -> StoredTerms:
+async def _pricing_of(exchange: Exchange, response: str) -> StoredPricing:
     """A response's stored prices. There are none if another tool, or an earlier release, requested it."""
-    shared, reference = exchange.shared, reference_to(exchange.terms, response)
+    shared, reference = exchange.shared, reference_to(exchange.config, response)
 
     def read() -> str | None:
         with shared.database.read() as connection:
@@ -57,5 +57,5 @@ async def _terms_of(exchange: Exchange, response: str) -> StoredTerms:
     with suppress(UnwritableError, SQLAlchemyError):
         await shared.writer.flush(FLUSH_WAIT_S, patient=False)
         if text := await asyncio.to_thread(read):
-            return stored_terms(text)
-    return StoredTerms("", {}, Quote(None, None), None)
+            return stored_pricing(text)
+    return StoredPricing("", {}, Quote(None, None), None)

@@ -27,7 +27,7 @@ from meter.proxy.exchange import Exchange
 from meter.proxy.hold import CallHold
 from meter.proxy.plan_check import learn_who_pays
 from meter.proxy.policy_check import check_policy
-from meter.proxy.settle import Held, Sent, final_charge, stored_terms_of
+from meter.proxy.settle import Held, Sent, final_charge, stored_pricing_of
 from meter.proxy.token_count import MAY_ANSWER_LATER, NoCount, can_count, count_input
 from meter.proxy.waiting import take_hold
 from meter.transport.relay import Relay
@@ -70,21 +70,21 @@ async def _bound_and_hold(
     is_countable = call.request.is_countable and can_count(exchange.shared, call.model)
     count_below = bounds.count_below(call.request, input_bound) if is_countable else 0
     count: int | NoCount | None = None
-    ruling = await _hold(exchange, call_hold, call, attempt, input_bound, count_below)
-    if isinstance(ruling, NeedsTokenCount):
+    result = await _hold(exchange, call_hold, call, attempt, input_bound, count_below)
+    if isinstance(result, NeedsTokenCount):
         count = await count_input(exchange, call.model)
         if isinstance(count, int):
             # A count is asked for only below some cap, so it may not raise the cap past that one. Otherwise a
             # slightly larger budget would skip the count, and get a smaller cap.
             input_bound, most_cap = input_bound.after_count(count), count_below
-        elif count in MAY_ANSWER_LATER and ruling.is_needed and can_count(exchange.shared, call.model):
+        elif count in MAY_ANSWER_LATER and result.is_needed and can_count(exchange.shared, call.model):
             exchange.run.events.note(
                 "A call fits the budget only if its input is counted, and the provider is too busy."
             )
             raise ProxyReplyError(ProxyReply.UNCOUNTED)
-        ruling = await _hold(exchange, call_hold, call, attempt, input_bound, most_cap=most_cap)
-    assert isinstance(ruling, Hold)
-    return Held(ruling, input_bound, count, ruling.waited_ms)
+        result = await _hold(exchange, call_hold, call, attempt, input_bound, most_cap=most_cap)
+    assert isinstance(result, Hold)
+    return Held(result, input_bound, count, result.waited_ms)
 
 
 async def _hold(
@@ -96,7 +96,7 @@ async def _hold(
     count_below: int = 0,
     most_cap: int = ANY_CAP,
 ) -> Hold | NeedsTokenCount:
-    terms, run = exchange.terms, exchange.run
+    config, run = exchange.config, exchange.run
 
     def request_after(waited_s: float) -> HoldRequest:
         # After a long wait the cache has lapsed. After any wait, the reason for `most_cap` is gone.
@@ -105,28 +105,28 @@ async def _hold(
             call.bound_inputs, attempt, known, count_below, ANY_CAP if waited_s else most_cap
         )
         return HoldRequest(
-            terms.account,
+            config.account,
             call.request.model,
             bound,
             call.bound_inputs.quote.priced_by,
             credential=exchange.credential,
             guessed=input_bound.guessed > 0,
-            rates=terms.policy.rates,
+            rates=config.policy.rates,
             other_models=call.other_models,
             likely=run.next_call.likely if run.next_call else NOTHING,
         )
 
     try:
-        ruling = await take_hold(exchange, call_hold, request_after)
+        result = await take_hold(exchange, call_hold, request_after)
     except ProxyReplyError as error:
         if error.reply in (ProxyReply.EXHAUSTED, ProxyReply.UNPRICED):
             run.refused(call.request.has_tools)
         raise
-    if isinstance(ruling, RateLimited):
-        setting = "rate.calls_per_minute" + ("" if ruling.rate.scope.kind == "agent" else "_per_person")
+    if isinstance(result, RateLimited):
+        setting = "rate.calls_per_minute" + ("" if result.rate.scope.kind == "agent" else "_per_person")
         run.forbidden(f"A call was refused, because {setting} had no turn for it.", call.request.has_tools)
-        raise too_frequent(ruling, time.time(), terms.policy.contact, exchange.is_of_key)
-    return ruling
+        raise too_frequent(result, time.time(), config.policy.contact, exchange.is_of_key)
+    return result
 
 
 def _expect_next(exchange: Exchange, call: Call, sent: Sent, charge: Charge) -> NextCall | None:
@@ -149,10 +149,10 @@ def _prepare(exchange: Exchange, call: Call, attempt: Attempt, held: Held, retri
 
 def _await_fetch(exchange: Exchange, call: Call, hold: Hold, response: str) -> None:
     """Another request may fetch a background response at once, even while this one's stream is open."""
-    reference = reference_to(exchange.terms, response)
+    reference = reference_to(exchange.config, response)
     exchange.shared.writer.submit(
         Unfetched(
-            reference, hold.call, stored_terms_of(call)._replace(discount=hold.account.discount).as_text()
+            reference, hold.call, stored_pricing_of(call)._replace(discount=hold.account.discount).as_text()
         )
     )
 

@@ -55,10 +55,10 @@ class Call(NamedTuple):
 
 async def describe(exchange: Exchange, document: Document) -> Call:
     """This replaces the images and attachments in `document` by their digests."""
-    received_at, shared, terms, body = (
+    received_at, shared, config, body = (
         time.monotonic(),
         exchange.shared,
-        exchange.terms,
+        exchange.config,
         exchange.body.decoded,
     )
     request = _request_in(exchange, document)
@@ -86,7 +86,7 @@ async def describe(exchange: Exchange, document: Document) -> Call:
     prompt = prompt_of(body, document, request, traits.image_tokens, window)
 
     model = (exchange.upstream.base_url, exchange.route.dialect, request.model)
-    prompt_kind = (terms.account.agent, model, request.has_tools)
+    prompt_kind = (config.account.agent, model, request.has_tools)
     stored = (
         shared.stored_contexts.get(exchange.upstream.digest, request.continues) if request.continues else None
     )
@@ -107,7 +107,7 @@ async def describe(exchange: Exchange, document: Document) -> Call:
     bound_inputs = BoundInputs(
         request, prompt, traits, candidates, cache_words, fallbacks, tool_models, written, sharers
     )
-    behaviour = shared.behaviour.of(model, vendors.traits_of(terms.vendor, request.model))
+    behaviour = shared.behaviour.of(model, vendors.traits_of(config.vendor, request.model))
     return Call(
         bound_inputs,
         input_bound,
@@ -162,9 +162,9 @@ def _request_in(exchange: Exchange, document: Document) -> Request:
 
 def _traits_of(exchange: Exchange, request: Request) -> vendors.Traits:
     """Those of the request's model, and whatever makes a model that may answer in its place dearer."""
-    traits = vendors.traits_of(exchange.terms.vendor, request.model)
+    traits = vendors.traits_of(exchange.config.vendor, request.model)
     for model in request.alternatives:
-        other = vendors.traits_of(exchange.terms.vendor, model)
+        other = vendors.traits_of(exchange.config.vendor, model)
         traits = traits._replace(
             overruns=traits.overruns or other.overruns,
             implicit_searches=max(traits.implicit_searches, other.implicit_searches),
@@ -177,7 +177,7 @@ async def _candidates(exchange: Exchange, asked: dict[str, str], model: str) -> 
     """A model may serve a call as it asks, in the usual tier, or as the account's own settings say."""
     prices, price_list, defaults = (
         exchange.shared.prices,
-        exchange.terms.prices,
+        exchange.config.prices,
         exchange.shared.account_defaults,
     )
     upstream, day = exchange.upstream.digest, today()
@@ -204,7 +204,7 @@ async def _candidates(exchange: Exchange, asked: dict[str, str], model: str) -> 
         is_unpriced_tier = not quote.card and ("service_tier", dict(variant).get("service_tier")) in unasked
         if not is_unpriced_tier or dialect.takes_service_tier or dialect.cap_fields:
             found.append(Candidate(model, quote, variant, is_unpriced_tier and dialect.takes_service_tier))
-    dearer = vendors.traits_of(exchange.terms.vendor, model).account_default
+    dearer = vendors.traits_of(exchange.config.vendor, model).account_default
     if dearer and served_by is None and asked.get(dearer[0], "auto") == "auto":
         variant = variant_of(asked | dict([dearer]))
         quote = prices.quote(price_list, model, variant=variant)
@@ -218,7 +218,7 @@ async def _fallback_candidates(exchange: Exchange, request: Request, fallback: F
     variant = request.variant | dict(fallback.variant)
     if fallback.model != ANY_MODEL:
         return await _candidates(exchange, variant, fallback.model)
-    usual = vendors.traits_of(exchange.terms.vendor, request.model).default_fallback
+    usual = vendors.traits_of(exchange.config.vendor, request.model).default_fallback
     picked = await _candidates(exchange, variant, usual) if usual else []
     return [
         *await _candidates(exchange, variant, request.model),
@@ -227,7 +227,7 @@ async def _fallback_candidates(exchange: Exchange, request: Request, fallback: F
 
 
 async def _tool_model(exchange: Exchange, tool: ServerTool) -> Candidate:
-    prices, price_list = exchange.shared.prices, exchange.terms.prices
+    prices, price_list = exchange.shared.prices, exchange.config.prices
     model = tool.model
     if tool.kind == "image_generation":
         # `cost.rate.*` are the rates of the main model.

@@ -25,7 +25,7 @@ from meter.proxy.events import CallEnded
 from meter.proxy.gateway_waits import send_to_gateway
 from meter.proxy.known_plans import now_ms
 from meter.proxy.rejected_key import is_rejection, record_rejection, rejection_reply
-from meter.proxy.run_meter import RunMeter, Terms
+from meter.proxy.run_meter import MeterConfig, RunMeter
 from meter.proxy.state import OutdatedError, ProxyState
 from meter.transport.ambiguous_requests import is_read_as_json
 from meter.transport.bodies import Body
@@ -62,41 +62,41 @@ class Exchange:
         self,
         shared: ProxyState,
         run: RunMeter,
-        terms: Terms,
+        config: MeterConfig,
         http: web.BaseRequest,
         route: Route,
         target: Target,
-        newest_terms: Callable[[], Awaitable[Terms]],
+        newest_config: Callable[[], Awaitable[MeterConfig]],
     ) -> None:
         self.shared, self.run, self.http, self.route = shared, run, http, route
-        self._newest_terms, self._was_renewed = newest_terms, False
+        self._newest_config, self._was_renewed = newest_config, False
         self.target, self.method = target, http.method
         # The run, and the ids that the agent gives for its session and for the sub-agent that calls.
-        self.whose = (terms.account.run, *vendors.session_in(http.headers))
-        self.body = Body(shared.bodies, terms.account.run)
+        self.whose = (config.account.run, *vendors.session_in(http.headers))
+        self.body = Body(shared.bodies, config.account.run)
         self.relay: Relay | None = None
         # What the reply has said of the plan, if the call carries a plan's login.
         self.plan_reading: PlanReading | None = None
         self.task: asyncio.Task[web.StreamResponse] | None = None
         # A reply that is not streamed is billed whether or not anyone waits for it, so we wait for it.
         self.outlives_client = False
-        self._take(terms)
+        self._take(config)
         self._left_at: float | None = None
         self._heard = (0, time.monotonic())
         self._silence_noted = False
 
-    def _take(self, terms: Terms) -> None:
-        upstream, route, copy = terms.upstream, self.route, self.shared.configuration
+    def _take(self, config: MeterConfig) -> None:
+        upstream, route, copy = config.upstream, self.route, self.shared.configuration
         assert upstream
-        self.terms, self.configuration = terms, copy.version if copy else None
+        self.config, self.configuration = config, copy.version if copy else None
         self.prices = self.shared.prices.snapshot()
         self._address_to(upstream.serving(route.path) if route.billing == "free" else upstream)
 
-    async def renew_terms(self) -> None:
-        self._take(await self._newest_terms())
+    async def renew_config(self) -> None:
+        self._take(await self._newest_config())
         self._was_renewed = True
 
-    def require_newest_terms(self) -> None:
+    def require_newest_config(self) -> None:
         """Call this before a refusal that comes ahead of the hold, since its rule may have been lifted."""
         if self.configuration is not None and not self._was_renewed:
             raise OutdatedError
@@ -116,12 +116,12 @@ class Exchange:
         elif upstream.signer:
             self.credential = "held"
         if upstream.is_tallygate:
-            self._headers[LABELS_HEADER] = header_for(json.loads(self.terms.account.labels))
+            self._headers[LABELS_HEADER] = header_for(json.loads(self.config.account.labels))
 
     def apply_discount(self, model: str) -> None:
         """A plan's calls are shown at list prices."""
         if self.credential not in NOT_INVOICED:
-            self.terms = self.terms.with_discount(self.shared.prices, model)
+            self.config = self.config.with_discount(self.shared.prices, model)
 
     def announce_end(self, hold: Hold, charge: Charge, operation: str, began_at: float) -> None:
         headers = self.http.headers
@@ -189,13 +189,13 @@ class Exchange:
         if is_gateway_call and await is_rejection(relay):
             # A key may be good for a model's calls, and lack the right to list models.
             if self.route.billing != "free":
-                record_rejection(self.shared, self.terms, self.upstream)
+                record_rejection(self.shared, self.config, self.upstream)
             raise rejection_reply(self.upstream)
 
     def _read_plan(self, relay: Relay) -> None:
         self.plan_reading = plans.reading_in(relay.headers, now_ms())
         if self.plan_reading:
-            self.shared.plans.record(self.terms.account, self.login, self.plan_reading)
+            self.shared.plans.record(self.config.account, self.login, self.plan_reading)
 
     async def send_own_request(self, path: str, body: bytes) -> aiohttp.ClientResponse:
         """Make a request of our own, to a free route, with this one's credential."""

@@ -54,15 +54,15 @@ class CallHold:
         """
         hold_request.replaces, self._hold = self._hold, None
         try:
-            ruling = await self._writer.request_hold(hold_request)
+            result = await self._writer.request_hold(hold_request)
         except UnwritableError:
             raise ProxyReplyError(ProxyReply.UNWRITABLE) from None
-        if isinstance(ruling, Hold):
-            self._hold = ruling
-        elif isinstance(ruling, Refusal):
-            raise refusing(ruling, is_key)
-        elif ruling == "outdated":
+        if isinstance(result, Hold):
+            self._hold = result
+        elif isinstance(result, Refusal):
+            raise refusing(result, is_key)
+        elif result == "outdated":
             raise OutdatedError
-        elif isinstance(ruling, str):
-            raise ProxyReplyError(_DENIALS[ruling])
-        return ruling
+        elif isinstance(result, str):
+            raise ProxyReplyError(_DENIALS[result])
+        return result

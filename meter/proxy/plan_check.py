@@ -21,7 +21,7 @@ _MARK_MS = 3_600_000
 async def plan_stop(exchange: Exchange) -> PlanStop | None:
     """The window that keeps the call from going, if the run has a `plan.stop_at`."""
     exchange.run.login = exchange.login
-    reading, stop_at = await exchange.shared.plans.read(exchange.login), exchange.terms.policy.plan_stop_at
+    reading, stop_at = await exchange.shared.plans.read(exchange.login), exchange.config.policy.plan_stop_at
     if stop_at is not None and not (reading and reading.is_recent(now_ms())):
         reading = await ask_provider(exchange)
     return stop_of(reading, stop_at, now_ms())
@@ -29,7 +29,7 @@ async def plan_stop(exchange: Exchange) -> PlanStop | None:
 
 def record_stop(exchange: Exchange, stop: PlanStop) -> None:
     """There is one event for each run and window. The stated time of a reset can vary by some seconds."""
-    account, policy = exchange.terms.account, exchange.terms.policy
+    account, policy = exchange.config.account, exchange.config.policy
     detail, mark = f"{stop.stop_at} {stop.window.name}", round(stop.window.resets_ms / _MARK_MS)
     exchange.shared.writer.submit(
         RecordEvent(account, "plan", detail, policy.breach_action or "block", mark, policy.webhook)
@@ -46,7 +46,7 @@ def hold_for_payer(exchange: Exchange, request: HoldRequest, may_check: bool) ->
 
 async def ask_provider(exchange: Exchange) -> PlanReading | None:
     return await exchange.shared.plans.refresh(
-        exchange.terms.account, exchange.login, partial(_ask, exchange)
+        exchange.config.account, exchange.login, partial(_ask, exchange)
     )
 
 

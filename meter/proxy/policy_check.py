@@ -28,12 +28,12 @@ MAX_LISTED_CHARACTERS = 2_000
 
 async def load_aliases(exchange: Exchange) -> None:
     """Models' other names are in the price data, which takes a while to load."""
-    await exchange.shared.prices.prepare(exchange.terms.prices, "")
+    await exchange.shared.prices.prepare(exchange.config.prices, "")
 
 
 def first_forbidden(exchange: Exchange, models: Iterable[str], likely: Iterable[str] = ()) -> str | None:
     """`likely` are names that may not be any model's, so they need not be among the allowed ones."""
-    policy, catalogue = exchange.terms.policy, partial(_listed_id, exchange)
+    policy, catalogue = exchange.config.policy, partial(_listed_id, exchange)
     for model in models:
         if policy.denies(model, catalogue) or policy.missing_from(model, catalogue) is not None:
             return model
@@ -44,8 +44,8 @@ def check_models(
     exchange: Exchange, models: Iterable[str], has_tools: bool = False, likely: Iterable[str] = ()
 ) -> None:
     if (model := first_forbidden(exchange, models, likely)) is not None:
-        exchange.require_newest_terms()
-        allowed = exchange.terms.policy.missing_from(model, partial(_listed_id, exchange)) or ()
+        exchange.require_newest_config()
+        allowed = exchange.config.policy.missing_from(model, partial(_listed_id, exchange)) or ()
         exchange.run.forbidden(ban_text(_title_of(model), allowed), has_tools)
         _record_refusal(exchange, ProxyReply.MODEL_DENIED, model, Details())
         listed = ",".join(quote(pattern, safe="*/:") for pattern in allowed)[:MAX_LISTED_CHARACTERS]
@@ -65,7 +65,7 @@ def _listed_id(exchange: Exchange, model: str) -> str:
 
 def _record_refusal(exchange: Exchange, reply: ProxyReply, model: str, details: Details) -> None:
     charge = Charge(model, reply.value[0], "none", "refused", details=details)
-    exchange.shared.writer.submit(RecordRefusal(exchange.terms.account, charge))
+    exchange.shared.writer.submit(RecordRefusal(exchange.config.account, charge))
 
 
 class CheckedCall(NamedTuple):
@@ -120,7 +120,7 @@ def _lost_nanos(charge: Charge, tokens: int, card: Card | None) -> int | None:
 
 def check_policy(exchange: Exchange, request: Request, request_parts: RequestParts) -> CheckedCall:
     """Raises ProxyReplyError if the call's model is forbidden, or its conversation is in a loop."""
-    shared, account, policy = exchange.shared, exchange.terms.account, exchange.terms.policy
+    shared, account, policy = exchange.shared, exchange.config.account, exchange.config.policy
     whose = exchange.whose
     if policy.limits_models:
         family = "gemini-*" if isinstance(exchange.route.dialect, Gemini) else "claude-*"
@@ -143,7 +143,7 @@ def check_policy(exchange: Exchange, request: Request, request_parts: RequestPar
         )
         shared.writer.submit(event)
     if policy.loop_action != "warn":
-        exchange.require_newest_terms()
+        exchange.require_newest_config()
         exchange.run.events.publish(LoopRefused(what, policy.loop_action, request.has_tools))
         _record_refusal(exchange, ProxyReply.LOOPING, request.model, Details(looping=True))
         raise ProxyReplyError(ProxyReply.LOOPING)

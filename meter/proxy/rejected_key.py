@@ -8,7 +8,7 @@ import time
 
 from ledger.rules.commands import RecordEvent
 from meter.charging.proxy_replies import ProxyReply, ProxyReplyError
-from meter.proxy.run_meter import Terms
+from meter.proxy.run_meter import MeterConfig
 from meter.proxy.state import ProxyState
 from meter.transport.relay import Relay
 from meter.transport.upstream import Upstream
@@ -31,13 +31,13 @@ async def is_rejection(relay: Relay) -> bool:
     return relay.status == 401
 
 
-def record_rejection(shared: ProxyState, terms: Terms, upstream: Upstream) -> None:
+def record_rejection(shared: ProxyState, config: MeterConfig, upstream: Upstream) -> None:
     """Many people may call at once, and the operator needs to hear of it only once."""
-    period, whose = int(time.time()) // EVENT_EVERY_S, (terms.account.agent, upstream.origin)
+    period, whose = int(time.time()) // EVENT_EVERY_S, (config.account.agent, upstream.origin)
     if shared.key_rejections.get(whose) != period:
         shared.key_rejections[whose] = period
         shared.writer.submit(
-            RecordEvent(terms.account, "credential", upstream.origin, "block", period, terms.policy.webhook)
+            RecordEvent(config.account, "credential", upstream.origin, "block", period, config.policy.webhook)
         )
 
 

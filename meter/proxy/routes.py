@@ -39,7 +39,7 @@ async def serve(exchange: Exchange) -> web.StreamResponse:
         while True:
             with suppress(OutdatedError):
                 return await _by_route(exchange)
-            await exchange.renew_terms()
+            await exchange.renew_config()
     except ProxyReplyError as error:
         if error.reply in _EXPLAINED:
             exchange.run.events.note(f"A request was not sent. {error}")
@@ -53,7 +53,7 @@ async def serve(exchange: Exchange) -> web.StreamResponse:
 
 async def _by_route(exchange: Exchange) -> web.StreamResponse:
     billing, method = exchange.route.billing, exchange.method
-    if exchange.terms.policy.limits_models:
+    if exchange.config.policy.limits_models:
         await load_aliases(exchange)
         if method == "GET" and lists_models(exchange.route):
             return await _serve_model_list(exchange)
@@ -122,7 +122,7 @@ async def _serve_model_list(exchange: Exchange) -> web.StreamResponse:
 async def _serve_unread(exchange: Exchange, bound: Bound) -> web.StreamResponse:
     """A request that may be billed, and whose usage we cannot read."""
     relay = Relay(exchange.http)
-    if exchange.route.billing != "unlisted" and exchange.terms.policy.limits_models:
+    if exchange.route.billing != "unlisted" and exchange.config.policy.limits_models:
         check_models(exchange, _models_in(exchange))
     with CallHold(
         exchange.shared.writer, lambda _: unmetered_charge(relay.status if relay.sent else 502)
@@ -130,7 +130,7 @@ async def _serve_unread(exchange: Exchange, bound: Bound) -> web.StreamResponse:
         try:
             await call_hold.take(
                 HoldRequest(
-                    exchange.terms.account,
+                    exchange.config.account,
                     "",
                     bound,
                     None,
@@ -156,7 +156,7 @@ def _models_in(exchange: Exchange) -> list[str]:
 
 
 def _unlisted(exchange: Exchange) -> ProxyReplyError:
-    exchange.shared.writer.submit(RecordRefusal(exchange.terms.account, Charge("", 403, "none", "refused")))
+    exchange.shared.writer.submit(RecordRefusal(exchange.config.account, Charge("", 403, "none", "refused")))
     _note(exchange, "is none that a model client needs, so it was refused")
     return ProxyReplyError(ProxyReply.UNLISTED)
 

@@ -1,4 +1,4 @@
-"""One run as the meter sees it: its terms, its open calls, and the usage lines that it writes."""
+"""One run as the meter sees it: its settings, its open calls, and the usage lines that it writes."""
 
 import asyncio
 import math
@@ -34,10 +34,10 @@ ENDING_POLL_S = 0.005
 Page = Callable[[web.BaseRequest], Awaitable[web.StreamResponse]]
 
 
-class Terms(NamedTuple):
+class MeterConfig(NamedTuple):
     """The settings that a run's calls are metered by.
 
-    `model` is the run's own, for usage lines that name none. `named` has the terms at each named upstream.
+    `model` is the run's own, for usage lines that name none. `named` has the settings at each named upstream.
     """
 
     account: Account
@@ -45,7 +45,7 @@ class Terms(NamedTuple):
     prices: PriceList = PriceList()
     model: str = ""
     policy: Policy = Policy()
-    named: "Mapping[str, Terms]" = MappingProxyType({})
+    named: "Mapping[str, MeterConfig]" = MappingProxyType({})
     # The agent may pay with a plan's login.
     has_login: bool = False
 
@@ -55,7 +55,7 @@ class Terms(NamedTuple):
         source = self.prices.source
         return f"{self.account.provider} {'' if '://' in source else source}"
 
-    def with_discount(self, prices: Prices, model: str, at_s: float | None = None) -> "Terms":
+    def with_discount(self, prices: Prices, model: str, at_s: float | None = None) -> "MeterConfig":
         """With the provider's discount for one call, so that its hold and its charge have the same one."""
         at_ms = int((time.time() if at_s is None else at_s) * 1000)
         if (discount := prices.discount_for(self.account.provider, model, at_ms)) == self.account.discount:
@@ -72,12 +72,12 @@ class OpenCall(Protocol):
 
 
 class RunMeter:
-    """`terms` is asked at each call, so a changed rate applies from the next."""
+    """`config` is asked at each call, so a changed rate applies from the next."""
 
     def __init__(
-        self, terms: Callable[[], Terms], writer: Writer, prices: Prices, events: EventStream
+        self, config: Callable[[], MeterConfig], writer: Writer, prices: Prices, events: EventStream
     ) -> None:
-        self.terms = terms
+        self.config = config
         self.events = events
         # What the engine itself serves to whoever has the run's token, by path.
         self.pages: dict[str, Page] = {}
@@ -111,7 +111,7 @@ class RunMeter:
     @property
     def is_on_plan(self) -> bool:
         """Whether a plan paid for the latest call that was served, or before the first, whether one may."""
-        return self.terms().has_login if self._was_on_plan is None else self._was_on_plan
+        return self.config().has_login if self._was_on_plan is None else self._was_on_plan
 
     def opened(self, call: OpenCall) -> None:
         self._open.add(call)
@@ -190,15 +190,15 @@ class RunMeter:
 
     async def report(self, lines: list[UsageLine | None]) -> None:
         """Price usage lines, and queue them for the ledger."""
-        terms = self.terms()
+        config = self.config()
         if bad := lines.count(None):
-            self._writer.submit(BadLines(terms.account.run, bad))
+            self._writer.submit(BadLines(config.account.run, bad))
         for sequence, usage, named in filter(None, lines):
-            models = [model for model in (named, terms.model, self.last_model) if model] or [""]
-            terms = terms.with_discount(self._prices, models[0])
+            models = [model for model in (named, config.model, self.last_model) if model] or [""]
+            config = config.with_discount(self._prices, models[0])
             for model in models:
-                await self._prices.prepare(terms.prices, model)
-                card, priced_by, *_ = self._prices.quote(terms.prices, model)
+                await self._prices.prepare(config.prices, model)
+                card, priced_by, *_ = self._prices.quote(config.prices, model)
                 if card:
                     break
             costs = [0, 0, 0]
@@ -214,5 +214,5 @@ class RunMeter:
                     for share in zip(shares, fees, strict=True)
                 ]
             self._writer.submit(
-                Reported(terms.account, sequence, models[0], Sums(1, *usage, *costs), priced_by)
+                Reported(config.account, sequence, models[0], Sums(1, *usage, *costs), priced_by)
             )

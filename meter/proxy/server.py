@@ -18,7 +18,7 @@ from meter.proxy import routes
 from meter.proxy.exchange import Exchange, Target
 from meter.proxy.known_plans import KnownPlans
 from meter.proxy.listener import Listener
-from meter.proxy.run_meter import Page, RunMeter, Terms
+from meter.proxy.run_meter import MeterConfig, Page, RunMeter
 from meter.proxy.state import ProxyState
 from meter.transport.client import UpstreamClient
 from meter.transport.credentials import JWT_PREFIX, presented_key
@@ -126,20 +126,20 @@ class Proxy:
             run = await self._run_of(token, options, route.billing != "metered")
             if page := run.pages.get(path.removeprefix("/v1")):
                 return await page(request)
-            newest = partial(self._newest_terms, request, token, options, named)
+            newest = partial(self._newest_config, request, token, options, named)
             # An upstream may have been added since the configuration was last read.
-            is_known = named is None or named in run.terms().named
-            terms = _terms_for(request, run, named) if is_known else await newest()
-            return await self._serve(request, run, terms, route, Target(path, query, token), newest)
+            is_known = named is None or named in run.config().named
+            config = _config_for(request, run, named) if is_known else await newest()
+            return await self._serve(request, run, config, route, Target(path, query, token), newest)
         except ProxyReplyError as error:
             return web.Response(**error.response(route.dialect, request.headers)._asdict())
 
-    async def _newest_terms(
+    async def _newest_config(
         self, request: web.BaseRequest, token: str, options: ListenerOptions, named: str | None
-    ) -> Terms:
+    ) -> MeterConfig:
         if (copy := self._shared.configuration) and not await copy.refresh():
             raise ProxyReplyError(ProxyReply.UNWRITABLE)
-        return _terms_for(request, await self._run_of(token, options, False), named)
+        return _config_for(request, await self._run_of(token, options, False), named)
 
     async def _run_of(self, token: str, options: ListenerOptions, afresh: bool) -> RunMeter:
         run = self.runs.get(token)
@@ -154,10 +154,10 @@ class Proxy:
         self,
         request: web.BaseRequest,
         run: RunMeter,
-        terms: Terms,
+        config: MeterConfig,
         route: Route,
         target: Target,
-        newest: Callable[[], Awaitable[Terms]],
+        newest: Callable[[], Awaitable[MeterConfig]],
     ) -> web.StreamResponse:
         if "websocket" in request.headers.get("Upgrade", "").lower():
             raise ProxyReplyError(ProxyReply.NO_WEBSOCKET)
@@ -165,7 +165,7 @@ class Proxy:
             raise ProxyReplyError(ProxyReply.STOPPING)
         if len(self._open) >= MAX_OPEN_CALLS:
             raise ProxyReplyError(ProxyReply.OVERLOADED)
-        exchange = Exchange(self._shared, run, terms, request, route, target, newest)
+        exchange = Exchange(self._shared, run, config, request, route, target, newest)
         # aiohttp cancels this handler when the client leaves, and a call may have to outlive that.
         task = exchange.task = asyncio.create_task(routes.serve(exchange))
         self._open.add(exchange)
@@ -201,13 +201,13 @@ class Proxy:
                 exchange.check_timeouts(now)
 
 
-def _terms_for(request: web.BaseRequest, run: RunMeter, named: str | None) -> Terms:
-    terms = run.terms() if named is None else run.terms().named.get(named)
-    if terms is None or terms.upstream is None:
+def _config_for(request: web.BaseRequest, run: RunMeter, named: str | None) -> MeterConfig:
+    config = run.config() if named is None else run.config().named.get(named)
+    if config is None or config.upstream is None:
         raise ProxyReplyError(ProxyReply.NO_UPSTREAM)
     if labels := ",".join(request.headers.getall(LABELS_HEADER, ())):
-        return terms._replace(account=run.labelled.of(terms.account, labels))
-    return terms
+        return config._replace(account=run.labelled.of(config.account, labels))
+    return config
 
 
 @lru_cache(maxsize=64)

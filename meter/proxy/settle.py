@@ -14,7 +14,7 @@ from meter.charging.stored_contexts import StoredContext
 from meter.dialects import vendors
 from meter.dialects.base import Reading, variant_of
 from meter.dialects.server_tools import ALLOWANCES
-from meter.pricing.costs import StoredTerms, price_reply
+from meter.pricing.costs import StoredPricing, price_reply
 from meter.proxy.describe import Call, today
 from meter.proxy.exchange import Exchange
 from meter.proxy.plan_check import with_payer
@@ -51,9 +51,9 @@ class Sent(NamedTuple):
     retries: int
 
 
-def stored_terms_of(call: Call) -> StoredTerms:
+def stored_pricing_of(call: Call) -> StoredPricing:
     request = call.request
-    return StoredTerms(request.model, request.variant, call.bound_inputs.quote, request.image_model)
+    return StoredPricing(request.model, request.variant, call.bound_inputs.quote, request.image_model)
 
 
 def final_charge(exchange: Exchange, call: Call, checked: CheckedCall, sent: Sent, hold: Hold) -> Charge:
@@ -107,7 +107,7 @@ def _charge(exchange: Exchange, call: Call, sent: Sent) -> Charge:
     if not (call.request.streamed or relay.whole or reading.final or was_dead or (relay.status or 0) >= 300):
         # The provider finishes such a reply, and bills it, whether or not anyone waits for it.
         return hold.as_charge("lost", status)
-    prices, price_list, asked = exchange.prices, exchange.terms.prices, stored_terms_of(call)
+    prices, price_list, asked = exchange.prices, exchange.config.prices, stored_pricing_of(call)
     if not (reading.final or sent.edit.names_tier):
         reading.variant = _dearest_variant(call) | reading.variant
     fees = _uncounted_fees(call, sent)

@@ -33,7 +33,7 @@ def queries_in(request: Document) -> int:
 
 async def serve_search(exchange: Exchange, request: Document) -> web.StreamResponse:
     exchange.apply_discount(model := name(request.get("model")))
-    prices, price_list = exchange.shared.prices, exchange.terms.prices
+    prices, price_list = exchange.shared.prices, exchange.config.prices
     check_models(exchange, [model])
     await prices.prepare(price_list, model)
     quote = prices.quote(price_list, model)
@@ -63,7 +63,7 @@ async def serve_search(exchange: Exchange, request: Document) -> web.StreamRespo
     with CallHold(exchange.shared.writer, announced) as call_hold:
         bound = Bound(0, nanos, choices=0)
         hold_request = HoldRequest(
-            exchange.terms.account, model, bound, priced_by, credential=exchange.credential
+            exchange.config.account, model, bound, priced_by, credential=exchange.credential
         )
         await take_hold(exchange, call_hold, lambda _: replace(hold_request, since_ms=None))
         try:

@@ -24,7 +24,7 @@ class OutdatedError(Exception):
 
 
 class Configuration(Protocol):
-    """The engine's copy of what is stored in the ledger, from which terms and prices are made."""
+    """The engine's copy of what is stored in the ledger, from which settings and prices are made."""
 
     @property
     def version(self) -> int: ...

@@ -26,7 +26,7 @@ async def take_hold(
     exchange: Exchange, call_hold: CallHold, request_after: Callable[[float], HoldRequest]
 ) -> Hold | NeedsTokenCount | RateLimited:
     """`request_after` makes the request for a call that has waited so many seconds."""
-    run, policy = exchange.run, exchange.terms.policy
+    run, policy = exchange.run, exchange.config.policy
 
     async def hold_request(
         waited_s: float, may_wait: bool
@@ -38,12 +38,12 @@ async def take_hold(
                 return stop
             raise _refused(exchange, request_after(waited_s), stop)
         # A call that is already waiting relies on what is known, and does not keep asking the provider.
-        ruling = await take(waited_s, may_wait, may_check=not waited_s or _is_due(exchange))
-        if isinstance(ruling, CheckPlan):
+        result = await take(waited_s, may_wait, may_check=not waited_s or _is_due(exchange))
+        if isinstance(result, CheckPlan):
             await ask_provider(exchange)
-            ruling = await take(waited_s, may_wait, may_check=False)
-        assert not isinstance(ruling, CheckPlan)
-        return ruling
+            result = await take(waited_s, may_wait, may_check=False)
+        assert not isinstance(result, CheckPlan)
+        return result
 
     async def take(
         waited_s: float, may_wait: bool, may_check: bool
@@ -55,39 +55,39 @@ async def take_hold(
             hold_for_payer(exchange, request, may_check)
         return await call_hold.take(request, exchange.is_of_key)
 
-    if not isinstance(ruling := await hold_request(0, True), WaitForTopUp | PlanStop):
-        return ruling
+    if not isinstance(result := await hold_request(0, True), WaitForTopUp | PlanStop):
+        return result
     began = time.monotonic()
     if began - run.last_waited_at > SAME_WAIT_S:
         run.waits_until = began + policy.wait_s
     run.last_waited_at, deadline = began, run.waits_until
-    if WAIT_HEADER in exchange.http.headers and isinstance(ruling, WaitForTopUp):
+    if WAIT_HEADER in exchange.http.headers and isinstance(result, WaitForTopUp):
         # The caller is a run's proxy, which tells its user and sends the call again. See gateway_waits.py.
-        raise refusing(ruling.refusal, exchange.is_of_key, max(0, deadline - began))
+        raise refusing(result.refusal, exchange.is_of_key, max(0, deadline - began))
     run.waiting_calls += 1
     if run.waiting_calls == 1:
         run.events.publish(
-            Waiting(ruling.refusal if isinstance(ruling, WaitForTopUp) else ruling, max(0, deadline - began))
+            Waiting(result.refusal if isinstance(result, WaitForTopUp) else result, max(0, deadline - began))
         )
     try:
-        while isinstance(ruling, WaitForTopUp | PlanStop):
+        while isinstance(result, WaitForTopUp | PlanStop):
             await asyncio.sleep(ASK_EVERY_S)
             if not run.accepting:
                 raise ProxyReplyError(ProxyReply.STOPPING)
             if exchange.shared.is_leaving:
                 raise ProxyReplyError(ProxyReply.LEAVING)
             now = run.last_waited_at = time.monotonic()
-            ruling = await hold_request(now - began, now < deadline)
+            result = await hold_request(now - began, now < deadline)
     finally:
         run.waiting_calls -= 1
-        has_room = isinstance(ruling, Hold)
+        has_room = isinstance(result, Hold)
         if has_room or time.monotonic() >= deadline:
             run.last_waited_at = -math.inf
         if not run.waiting_calls:
             run.events.publish(WaitEnded(has_room))
-    if isinstance(ruling, Hold):
-        return ruling._replace(waited_ms=round(1_000 * (time.monotonic() - began)))
-    return ruling
+    if isinstance(result, Hold):
+        return result._replace(waited_ms=round(1_000 * (time.monotonic() - began)))
+    return result
 
 
 def _is_due(exchange: Exchange) -> bool:

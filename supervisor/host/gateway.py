@@ -16,10 +16,10 @@ from ledger.transactions.key_rotation import retired_key
 from ledger.transactions.keys import Key, agents_with_live_keys, find_key
 from meter.charging.proxy_replies import ProxyReply, ProxyReplyError
 from meter.proxy.events import EventStream, Halt, RunEvent
-from meter.proxy.run_meter import RunMeter, Terms
+from meter.proxy.run_meter import MeterConfig, RunMeter
 from meter.transport.credentials import JWT_PREFIX
 from supervisor.config.planning.configuration import Configuration
-from supervisor.config.planning.terms import terms_of
+from supervisor.config.planning.meter_config import meter_config_of
 from supervisor.config.registry.issued_keys import names_upstream
 from supervisor.host.served_agents import ServedAgents
 from supervisor.host.sign_on.callers import Callers
@@ -49,7 +49,7 @@ class Gateway:
         self._closed = False
 
     async def find(self, presented: str, afresh: bool) -> RunMeter | None:
-        """The meter's terms are those of the copy of the configuration at the moment that this returns."""
+        """The meter's settings are those of the copy of the configuration at the moment that this returns."""
         key, version = self._keys.get(presented, (None, None))
         if presented.startswith(JWT_PREFIX):
             key = await self.callers.remembered(presented, afresh)
@@ -135,28 +135,30 @@ class Gateway:
             raise ProxyReplyError(ProxyReply.UNROUTED) from None
         if (place := (key.run, key.agent, key.labels)) not in self._meters:
             self._metering.streams[key.run] = events
-            terms = self._live_terms(key, configuration, events)
-            self._meters[place] = LocalMetering(self._metering, "", terms, events, "warn").meter
+            config = self._live_config(key, configuration, events)
+            self._meters[place] = LocalMetering(self._metering, "", config, events, "warn").meter
             self._meters[place].labelled.is_key = True
         return self._meters[place]
 
-    def _live_terms(self, key: Key, made_from: Configuration, events: EventStream) -> Callable[[], Terms]:
-        def make(configuration: Configuration) -> Terms:
+    def _live_config(
+        self, key: Key, made_from: Configuration, events: EventStream
+    ) -> Callable[[], MeterConfig]:
+        def make(configuration: Configuration) -> MeterConfig:
             for text in configuration.notes:
                 events.note(text)
             settings = configuration.settings
             labels = configuration.labels(settings) | json.loads(key.labels or "{}")
-            return terms_of(key.run, key.agent, settings, configuration.destinations, labels)
+            return meter_config_of(key.run, key.agent, settings, configuration.destinations, labels)
 
-        terms = make(made_from)
+        config = make(made_from)
 
-        def current() -> Terms:
-            nonlocal terms, made_from
-            # The calls that are open still need terms when new ones are refused.
+        def current() -> MeterConfig:
+            nonlocal config, made_from
+            # The calls that are open still need settings when new ones are refused.
             with suppress(TallygateError, OSError):
                 if (newest := self._agents.get(key.agent)) is not made_from:
-                    terms, made_from = make(newest), newest
-            return terms
+                    config, made_from = make(newest), newest
+            return config
 
         return current
 

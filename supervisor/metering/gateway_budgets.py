@@ -67,8 +67,8 @@ class GatewayBudgets:
 
     async def refresh(self, max_age_s: float = 0) -> None:
         """Figures from before the run's latest call are never young enough."""
-        terms, now = self._meter.terms(), time.monotonic()
-        upstreams = (each.upstream for each in (terms, *terms.named.values()))
+        config, now = self._meter.config(), time.monotonic()
+        upstreams = (each.upstream for each in (config, *config.named.values()))
         gateway = next((each for each in upstreams if each and each.is_tallygate), None)
         is_fresh = now - self._asked_at < max_age_s and self._calls_served == self._meter.calls_served
         if gateway is None or is_fresh:
@@ -76,7 +76,7 @@ class GatewayBudgets:
         self._asked_at, self._calls_served = now, self._meter.calls_served
         with suppress(*FAILURES, ArithmeticError, RecursionError, TallygateError, msgspec.MsgspecError):
             async with asyncio.timeout(ANSWER_WAIT_S):
-                answer = await self._ask(gateway, terms.account.labels)
+                answer = await self._ask(gateway, config.account.labels)
             self.standings, self.waits = answer.standings(), answer.waits
 
     async def _ask(self, gateway: Upstream, labels: str) -> Answer:

@@ -76,7 +76,7 @@ class LimitTracker:
             case ReplyCut(cap):
                 self._events.publish(Throttled(cut_text(cap)))
             case LoopRefused(what, action, has_tools):
-                text = loop_text(self._meter.terms().account.agent, what, action)
+                text = loop_text(self._meter.config().account.agent, what, action)
                 self._forbid(text, "warn" if action == "off" else action, has_tools)
             case GatewayRefused(headers, has_tools):
                 self._refused_by_gateway(headers, has_tools)
@@ -142,7 +142,7 @@ class LimitTracker:
         if meter.ended_on_refusal and self._model_refusal:
             return Halt(self._model_refusal, "budget")
         if meter.ended_on_cut:
-            return Halt(ended_on_cut_text(meter.terms().account.budgets), "budget")
+            return Halt(ended_on_cut_text(meter.config().account.budgets), "budget")
         return Halt(meter.ended_on_ban, "policy") if meter.ended_on_ban else None
 
     def _forbid(self, text: str, action: Action, has_tools: bool) -> None:

@@ -28,7 +28,7 @@ from meter.proxy.events import (
     Waiting,
 )
 from meter.proxy.known_plans import now_ms
-from meter.proxy.run_meter import RunMeter, Terms
+from meter.proxy.run_meter import MeterConfig, RunMeter
 from meter.wire.usage_lines import UsageLine
 from supervisor.config.planning.shared_agents import AGENT_PATH
 from supervisor.metering.gateway_budgets import GatewayBudgets
@@ -61,16 +61,16 @@ class LocalMetering:
         self,
         metering: MeteringService,
         token: str,
-        terms: Callable[[], Terms],
+        config: Callable[[], MeterConfig],
         events: EventStream,
         least_action: Action,
         parent: "LocalMetering | None" = None,
     ) -> None:
         self.metering, self.token, self.events, self.parent = metering, token, events, parent
-        self.run = terms().account.run
+        self.run = config().account.run
         self.children: set[LocalMetering] = set()
         self.fence: FenceMode | None = parent.fence if parent else None
-        self.meter = RunMeter(terms, metering.writer, metering.prices, events)
+        self.meter = RunMeter(config, metering.writer, metering.prices, events)
         self.meter.pages[USAGE_PATH] = lambda request: serve_usage(metering, self.meter, request)
         if token:
             self.meter.pages[AGENT_PATH] = self._serve_agent
@@ -127,7 +127,7 @@ class LocalMetering:
 
     async def used_up(self) -> str | None:
         await self.metering.configuration.refresh()
-        if (refusal := await self.metering.used_up(self.meter.terms())) is None:
+        if (refusal := await self.metering.used_up(self.meter.config())) is None:
             return None
         # The limit of a run that has not started cannot be raised by the run's id.
         first, *others = (
@@ -139,7 +139,7 @@ class LocalMetering:
         return refusal_text(replace(first, others=tuple(others)))
 
     async def coverage(self) -> Coverage:
-        account = self.meter.terms().account
+        account = self.meter.config().account
         try:
             found = await self.metering.read(lambda connection: budgets_binding(connection, account))
             budgets = [budget for budget, _ in found]
@@ -159,12 +159,12 @@ class LocalMetering:
         self.fence = self.fence or fence
         if self._is_started or self._ending:
             return
-        metering, terms, self._is_started = self.metering, self.meter.terms(), True
-        metering.writer.submit(StartRun(terms.account, terms.upstream is not None))
+        metering, config, self._is_started = self.metering, self.meter.config(), True
+        metering.writer.submit(StartRun(config.account, config.upstream is not None))
         metering.streams[self.run] = self.events
         metering.proxy.runs[self.token] = self.meter
         self._usable.start()
-        if self.parent and (terms.upstream or terms.account.budgets):
+        if self.parent and (config.upstream or config.account.budgets):
             metering.prices.begin_loading()
 
     def accept(self, accepting: bool) -> None:
@@ -184,11 +184,11 @@ class LocalMetering:
     def is_held_by(self, cause: Refusal | PlanStop) -> bool:
         if isinstance(cause, Refusal):
             return self.is_under(cause.standing)
-        stop_at = self.meter.terms().policy.plan_stop_at
+        stop_at = self.meter.config().policy.plan_stop_at
         return stop_at is not None and cause.window.used >= stop_at
 
     def is_under(self, standing: Standing) -> bool:
-        account, budget = self.meter.terms().account, standing.budget
+        account, budget = self.meter.config().account, standing.budget
         if standing.run:
             return any(each.run == standing.run for each in account.lineage)
         if budget.stored:
@@ -196,10 +196,10 @@ class LocalMetering:
         return any(budget.without_top_up in each.budgets for each in account.lineage)
 
     def tried_model_host(self, host: str) -> None:
-        terms = self.meter.terms()
+        config = self.meter.config()
         if self._is_started:
             self.metering.writer.submit(
-                RecordEvent(terms.account, "fence", host, "block", 0, terms.policy.webhook)
+                RecordEvent(config.account, "fence", host, "block", 0, config.policy.webhook)
             )
 
     def context(self, context: ContextFill) -> None:
@@ -243,7 +243,7 @@ class LocalMetering:
         if (refusal := self._limits.refusal) is None or self._limits.is_unserved:
             return self._limits.is_unserved
         with suppress(DBAPIError):
-            standings = await self.metering.standings(self.meter.terms().account)
+            standings = await self.metering.standings(self.meter.config().account)
             refused = (refusal.standing.budget, refusal.standing.start_ms)
             return refusal.self_reported or any((each.budget, each.start_ms) == refused for each in standings)
         return True
@@ -256,9 +256,9 @@ class LocalMetering:
         needs = {_name_of(each.standing.budget): each.least for each in refusals}
         return all(
             each.room >= needs.get(_name_of(each.budget), 1)
-            for each in await self.metering.standings(self.meter.terms().account)
+            for each in await self.metering.standings(self.meter.config().account)
             if each.budget.blocks and (not each.budget.scope.model or _name_of(each.budget) in needs)
-            if each.budget.counts_plan or not self.meter.terms().has_login or _name_of(each.budget) in needs
+            if each.budget.counts_plan or not self.meter.config().has_login or _name_of(each.budget) in needs
         )
 
     async def finish_calls(self, wait_s: float) -> None:

@@ -6,7 +6,7 @@ from aiohttp import web
 
 from ledger.errors import TallygateError
 from meter.proxy.events import EventStream
-from meter.proxy.run_meter import Terms
+from meter.proxy.run_meter import MeterConfig
 from supervisor.config.planning.plan import Plan
 from supervisor.metering.configuration import ConfigurationCopy
 from supervisor.metering.local_metering import LocalMetering
@@ -28,8 +28,8 @@ def open_metering(
 
         return RemoteMetering(plan.parent, plan, run, token, events), plan.parent.origin
     assert service, "only a nested run does without a ledger"
-    terms = _live_terms(service.configuration, plan, run, events)
-    local = LocalMetering(service, token, terms, events, plan.settings["budget.breach_action"])
+    config = _live_config(service.configuration, plan, run, events)
+    local = LocalMetering(service, token, config, events, plan.settings["budget.breach_action"])
     events.subscribe(service.webhooks.reader(plan.launch.environment))
     service.send_spans(events, plan.launch.environment)
 
@@ -42,23 +42,25 @@ def open_metering(
     return local, service.url
 
 
-def _live_terms(copy: ConfigurationCopy, plan: Plan, run: str, events: EventStream) -> Callable[[], Terms]:
+def _live_config(
+    copy: ConfigurationCopy, plan: Plan, run: str, events: EventStream
+) -> Callable[[], MeterConfig]:
     """A registered agent's run follows the changes to its settings. Removing the agent lifts nothing."""
-    terms = plan.terms(run, plan.settings)
+    config = plan.meter_config(run, plan.settings)
     if plan.registered is None or (snapshot := plan.registered.snapshot) is None:
-        return lambda: terms
+        return lambda: config
     version, saved = snapshot.version, snapshot.agents.get(plan.name)
 
-    def current() -> Terms:
-        nonlocal terms, version, saved
+    def current() -> MeterConfig:
+        nonlocal config, version, saved
         if copy.version > version:
             version, newer = copy.version, copy.stored.agents.get(plan.name)
             if newer is not None and newer != saved:
                 saved = newer
                 try:
-                    terms = plan.terms(run, plan.settings_over(newer))
+                    config = plan.meter_config(run, plan.settings_over(newer))
                 except (TallygateError, OSError) as error:
                     events.note(f"{error} The agent's earlier settings still apply.")
-        return terms
+        return config
 
     return current

@@ -23,7 +23,7 @@ from ledger.writer.writer import Writer
 from meter.pricing.prices import Prices
 from meter.proxy.events import EventStream
 from meter.proxy.instruments import Instruments
-from meter.proxy.run_meter import Terms
+from meter.proxy.run_meter import MeterConfig
 from meter.proxy.server import Proxy
 from meter.proxy.state import ProxyState
 from supervisor.config.state.home import Home
@@ -106,29 +106,30 @@ class MeteringService:
             lambda connection: standings(connection, account, self.database.now_ms(connection))
         )
 
-    async def used_up(self, terms: Terms) -> Refusal | None:
+    async def used_up(self, config: MeterConfig) -> Refusal | None:
         """The blocking budgets that have no room at all, and under which no call could wait."""
         await self.writer.flush()
         spent = [
             Refusal("exhausted", each)
-            for each in await self.standings(terms.account)
+            for each in await self.standings(config.account)
             if each.budget.blocks and each.room <= 0 and not each.budget.scope.model
             if not (
-                terms.upstream and waits_for_top_up([Refusal("exhausted", each)], terms.policy.breach_action)
+                config.upstream
+                and waits_for_top_up([Refusal("exhausted", each)], config.policy.breach_action)
             )
-            if each.budget.counts_plan or not terms.has_login
-            if not (each.budget.unit == "dollars" and await self._may_be_free(terms))
+            if each.budget.counts_plan or not config.has_login
+            if not (each.budget.unit == "dollars" and await self._may_be_free(config))
         ]
         return replace(spent[0], others=tuple(spent[1:])) if spent else None
 
-    async def _may_be_free(self, terms: Terms) -> bool:
+    async def _may_be_free(self, config: MeterConfig) -> bool:
         """Whether the run may use a model that is priced at zero.
 
         If it uses another, that call is refused.
         """
-        for model in {terms.model, *self.prices.models_with_user_rates()}:
-            await self.prices.prepare(terms.prices, model)
-            card = self.prices.quote(terms.prices, model).card
+        for model in {config.model, *self.prices.models_with_user_rates()}:
+            await self.prices.prepare(config.prices, model)
+            card = self.prices.quote(config.prices, model).card
             if card and not card.dearest(("input_tokens", "output_tokens"), 0):
                 return True
         return False

@@ -67,7 +67,7 @@ class UsableTracker:
 
     def refresh(self) -> None:
         if not self._writer.failure:
-            self._writer.submit(ReadStandings(self._meter.terms().account, self._models))
+            self._writer.submit(ReadStandings(self._meter.config().account, self._models))
 
     def start(self) -> None:
         self.refresh()

@@ -29,8 +29,8 @@ async def serve_usage(
 ) -> web.StreamResponse:
     if request.method not in ("GET", "HEAD"):
         return web.Response(status=405, headers={"Allow": "GET, HEAD"})
-    terms = meter.terms()
-    account = terms.account
+    config = meter.config()
+    account = config.account
     if labels := ",".join(request.headers.getall(LABELS_HEADER, ())):
         # The labels that a run adds to its calls may bring budgets of their own.
         account = meter.labelled.of(account, labels)
@@ -41,7 +41,7 @@ async def serve_usage(
         budgets = {
             "budgets": list(map(standing_json, over)),
             "waits": any(
-                waits_for_top_up([Refusal("exhausted", each)], terms.policy.breach_action) for each in over
+                waits_for_top_up([Refusal("exhausted", each)], config.policy.breach_action) for each in over
             ),
         }
         if request.query.get("only") == "budgets":

@@ -109,7 +109,7 @@ def _make_calls(home):
             rates = (RateLimit(Scope("agent:claude"), 60),)
             ask = HoldRequest(account, "large", Bound(1_000, 10**6, choices=0), "setting")
             ask.credential, ask.rates = credential, rates
-            hold = sample.commit(ask).admission.rulings[ask]
+            hold = sample.commit(ask).admission.results[ask]
             reading = PlanReading(sample.now_ms, (PlanWindow("5h", used, sample.now_ms + HOUR_MS),), False)
             sample.commit(
                 Settle(

@@ -20,7 +20,7 @@ from meter.transport.ambiguous_requests import check_body, check_head
 from meter.transport.upstream import TOKEN_PREFIX
 from meter.wire.json_values import parse
 from meter.wire.multipart import form_values
-from supervisor.config.planning.terms import terms_of
+from supervisor.config.planning.meter_config import meter_config_of
 from supervisor.config.settings.settings import Settings
 from supervisor.config.state.home import Home
 from supervisor.metering.local_metering import LocalMetering
@@ -68,8 +68,8 @@ async def _serve_child(data):
     hurried = asyncio.get_running_loop().create_future()
     async with MeteringService.open(_nesting_home(), hurried) as metering:
         run, token = _new_run()
-        terms = terms_of(run, "outer", Settings({}, str), [], {})
-        parent = LocalMetering(metering, token, lambda: terms, EventStream(), "block")
+        config = meter_config_of(run, "outer", Settings({}, str), [], {})
+        parent = LocalMetering(metering, token, lambda: config, EventStream(), "block")
         # Inside a fence, no address that an input names is called.
         parent.started("namespace")
         run, token = _new_run()

@@ -70,7 +70,7 @@ class Engine:
 
     def decide(self, order):
         """The answer to an ask, or None if it has to wait."""
-        return self.commit(order).admission.rulings.get(order)
+        return self.commit(order).admission.results.get(order)
 
     def hold(self, account, tokens, **fields):
         return self.decide(ask(account, tokens, **fields))

@@ -28,7 +28,7 @@ from meter.pricing.prices import PriceList, Prices
 from meter.pricing.rates import NO_RATES
 from meter.proxy.events import EventStream, Note
 from meter.proxy.instruments import Instruments
-from meter.proxy.run_meter import RunMeter, Terms
+from meter.proxy.run_meter import MeterConfig, RunMeter
 from meter.proxy.server import ListenerOptions, Proxy
 from meter.proxy.state import ProxyState
 from meter.transport.upstream import Upstream
@@ -228,7 +228,7 @@ class Rig:
             if limit is not None
         )
         listed_at = source if "://" in source else ""
-        terms = Terms(
+        config = MeterConfig(
             Account(name, account.pop("agent", "coder"), budgets=budgets, **account),
             upstream or Upstream(self.upstream_url, KEY),
             PriceList(source, rates, listed_at),
@@ -237,8 +237,8 @@ class Rig:
         )
         events = EventStream()
         events.subscribe(lambda event: isinstance(event, Note) and self.notes.append(event.text))
-        meter = self.proxy.runs[token] = RunMeter(lambda: terms, self.writer, self.prices, events)
-        self.writer.submit(StartRun(terms.account, True))
+        meter = self.proxy.runs[token] = RunMeter(lambda: config, self.writer, self.prices, events)
+        self.writer.submit(StartRun(config.account, True))
         return Run(self, name, token, meter)
 
     async def until_clients_have_left(self):

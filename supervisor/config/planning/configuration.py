@@ -8,16 +8,16 @@ from functools import partial
 from pathlib import Path
 
 from ledger.errors import InvalidError, TallygateError
-from meter.proxy.run_meter import Terms
+from meter.proxy.run_meter import MeterConfig
 from meter.transport.upstream import Upstream
 from supervisor.config.login import is_saved, may_be_signed_in
 from supervisor.config.planning import clouds, logins, sources
 from supervisor.config.planning.destinations import Destination
 from supervisor.config.planning.launch import Launch
+from supervisor.config.planning.meter_config import meter_config_of
 from supervisor.config.planning.parents import Parent
 from supervisor.config.planning.shared_agents import settings_from
 from supervisor.config.planning.shims import SHIMS
-from supervisor.config.planning.terms import terms_of
 from supervisor.config.planning.upstreams import UpstreamFinder
 from supervisor.config.presets import Preset, preset_for
 from supervisor.config.registry import registry
@@ -167,9 +167,9 @@ class Configuration:
     def labels(self, current: Settings) -> dict[str, str]:
         return self.usual_labels | current.group("labels")
 
-    def terms(self, run: str, current: Settings) -> Terms:
+    def meter_config(self, run: str, current: Settings) -> MeterConfig:
         labels, environment = self.labels(current), self.launch.environment
-        return terms_of(
+        return meter_config_of(
             run, self.name, current, self.destinations, labels, None, environment, self.limit_sources
         )
 

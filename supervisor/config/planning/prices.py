@@ -31,7 +31,7 @@ def explain(home: Home, model: str, provider: str, agent: str | None) -> dict[st
         from supervisor.config.planning.configuration import Configuration
 
         configuration = Configuration(home, Launch((), registry.get(home, agent).name, {}, os.environ, "."))
-        own = configuration.terms("", configuration.settings).prices
+        own = configuration.meter_config("", configuration.settings).prices
         price_list = own._replace(source=provider or own.source)
     prices = stored_prices(home)
     card, priced_by, context_window, *_ = prices.quote(price_list, model)

@@ -13,9 +13,9 @@ from ledger.rules.commands import ContextFill, RunEnding
 from meter.proxy.events import EventStream, ForwardedEvent, Halt
 from meter.wire.usage_lines import UsageLine
 from supervisor.config.planning.destinations import Destination
+from supervisor.config.planning.meter_config import METERED
 from supervisor.config.planning.parents import Parent
 from supervisor.config.planning.plan import Plan
-from supervisor.config.planning.terms import METERED
 from supervisor.metering.nested import messages
 from supervisor.metering.nested.messages import MAX_MESSAGE_BYTES, Answer, Outbox, OwnUpstream, Request
 from supervisor.metering.run_metering import NESTING_PATH, Coverage, Outcome, Summary, tell_of_parents_end

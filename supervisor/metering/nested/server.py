@@ -17,12 +17,12 @@ from ledger.queries.selection import Selection
 from ledger.rules.usage import MAX_CALL_TOKENS
 from ledger.store.database import cause_of
 from meter.proxy.events import EventStream, ForwardedEvent, Note, RunEvent
-from meter.proxy.run_meter import Terms
+from meter.proxy.run_meter import MeterConfig
 from meter.transport.upstream import TOKEN_PREFIX, Upstream
 from meter.wire.json_values import name as one_name
 from meter.wire.usage_lines import MAX_SEQUENCE, UsageLine
 from supervisor.config.planning.destinations import Destination
-from supervisor.config.planning.terms import terms_of
+from supervisor.config.planning.meter_config import meter_config_of
 from supervisor.config.settings import values
 from supervisor.config.settings.settings import MAX_UPSTREAMS, Settings, parsed
 from supervisor.metering.local_metering import LocalMetering
@@ -162,20 +162,20 @@ class _Link:
         _check_room(parent)
         settings = Settings(self._allowed(request.settings), _no_secret)
         destinations = [self._destination(*each) for each in request.upstreams.items()][: 2 * MAX_UPSTREAMS]
-        agent, made = values.name(request.agent), dict[int, tuple[Terms, Terms]]()
+        agent, made = values.name(request.agent), dict[int, tuple[MeterConfig, MeterConfig]]()
 
-        def terms() -> Terms:
+        def config() -> MeterConfig:
             """They are made again when the parent's settings change."""
-            if id(theirs := parent.meter.terms()) not in made:
+            if id(theirs := parent.meter.config()) not in made:
                 made.clear()
                 named = {each.name: theirs.named[n] for each in destinations if (n := each.parents_name)}
                 labels, renamed = settings.group("labels"), theirs._replace(named=named)
-                ours = terms_of(request.run, agent, settings, destinations, labels, renamed)
+                ours = meter_config_of(request.run, agent, settings, destinations, labels, renamed)
                 made[id(theirs)] = (theirs, ours)
             return made[id(theirs)][1]
 
         action = settings["budget.breach_action"]
-        child = self._child = LocalMetering(metering, request.token, terms, self._events, action, parent)
+        child = self._child = LocalMetering(metering, request.token, config, self._events, action, parent)
         self._events.subscribe(metering.webhooks.reader({}))
         metering.send_spans(self._events, {})
         parent.children.add(child)
@@ -189,7 +189,7 @@ class _Link:
     def _destination(self, name: str, own: OwnUpstream | str) -> Destination:
         parent = self._parent
         if isinstance(own, str):
-            if own not in parent.meter.terms().named:
+            if own not in parent.meter.config().named:
                 raise InvalidError(f"The run that this one is inside has no upstream {own[:80]!r}.")
             return Destination(name, Upstream(""), "", None, is_inherited=True, parents_name=own)
         if parent.fence:
@@ -226,7 +226,7 @@ def _family(account: LocalMetering) -> list[LocalMetering]:
 def _check_room(parent: LocalMetering) -> None:
     if not parent.meter.accepting:
         raise WrongStateError(f"The run {parent.run}, which this one is inside, is ending.")
-    if len(parent.meter.terms().account.lineage) > MAX_DEPTH:
+    if len(parent.meter.config().account.lineage) > MAX_DEPTH:
         limit = f"runs can be nested at most {MAX_DEPTH} deep"
     elif len(_family(parent.outermost)) > MAX_LIVE_RUNS:
         limit = f"at most {MAX_LIVE_RUNS} runs can be live inside one run"

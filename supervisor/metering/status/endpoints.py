@@ -65,15 +65,15 @@ class StatusEndpoints:
         return web.json_response(status_json(status))
 
     def _read_status(self, connection: Connection) -> Status:
-        terms, at_ms = self._meter.terms(), now_ms()
-        run = terms.account.run
+        config, at_ms = self._meter.config(), now_ms()
+        run = config.account.run
         totals = report(connection, Selection(run=run)).total
         shares = run_shares(connection, family(connection, run)) if any(totals.plan) else []
         own = plan_of(connection, self._meter.login) if self._meter.login else None
         used = {each.plan for each in shares} | ({own.id} if own else set())
         plans = [each for each in current_plans(connection, at_ms) if each.id in used] if used else []
         return Status(
-            run, totals, self._budget, self._is_waiting, plans, shares, at_ms, terms.policy.plan_stop_at
+            run, totals, self._budget, self._is_waiting, plans, shares, at_ms, config.policy.plan_stop_at
         )
 
     async def _serve_notice(self, request: web.BaseRequest) -> web.StreamResponse:
@@ -87,7 +87,7 @@ class StatusEndpoints:
             return web.Response(status=400)
         await self._catch_up()
         reading = self._metering.proxy.plans.latest(self._meter.login)
-        plan_left = share_left(reading, self._meter.terms().policy.plan_stop_at, now_ms())
+        plan_left = share_left(reading, self._meter.config().policy.plan_stop_at, now_ms())
         return web.json_response(
             {"notice": self._notices.take(asked.conversation, self._budget, asked.was_warned, plan_left)}
         )

@@ -32,7 +32,7 @@ def test_sqlite_takes_no_more_steps_for_it(tmp_path, window):
     engine.spend(engine.start(labels={"person": "ana"}), 10)
     alone, other = steps(), engine.start()
     asks = [ask(replace(other, labels=labels_text({"person": "bo", "task": str(n)})), 5) for n in range(300)]
-    engine.commit(*(Settle(hold, charge(5)) for hold in engine.commit(*asks).admission.rulings.values()))
+    engine.commit(*(Settle(hold, charge(5)) for hold in engine.commit(*asks).admission.results.values()))
     assert steps() < 2 * alone
     rig.close()
 
@@ -48,7 +48,7 @@ def test_many_balances_read_at_once_are_those_read_one_by_one(migrated_address):
             request = HoldRequest(
                 run, "large", Bound(7, 500, choices=0), "setting", credential="subscription"
             )
-            hold = ledger.commit(request).admission.rulings[request]
+            hold = ledger.commit(request).admission.results[request]
             if is_settled:
                 ledger.commit(Settle(hold, Charge("large", 200, "provider", "ok", Tokens(7), 500, "setting")))
         ledger.budget("label:person=*", "tokens", "daily", 10**6)

@@ -15,7 +15,7 @@ def asks(account, count, tokens=1):
 
 
 def held(batch):
-    return [order for order, ruling in batch.admission.rulings.items() if isinstance(ruling, Hold)]
+    return [order for order, result in batch.admission.results.items() if isinstance(result, Hold)]
 
 
 def test_calls_that_waited_for_room_do_not_all_go_at_once(rig, engine):
@@ -51,11 +51,11 @@ def test_a_client_that_leaves_takes_no_turn_and_engines_share_the_turns(rig, eng
 def test_a_call_whose_turn_is_over_a_minute_off_is_turned_away_at_once(rig, engine):
     calls = asks(engine.start(), 11)
     admission = engine.commit(*calls).admission
-    assert (admission.waiting, admission.rulings[calls[10]]) == (calls[5:10], RateLimited(120_000, FIVE[0]))
+    assert (admission.waiting, admission.results[calls[10]]) == (calls[5:10], RateLimited(120_000, FIVE[0]))
     assert [call.status for call in rig.calls()] == [429]
 
 
 def test_a_second_attempt_needs_no_second_turn(engine):
     account = engine.start()
-    *_, last = engine.commit(*asks(account, 5)).admission.rulings.values()
+    *_, last = engine.commit(*asks(account, 5)).admission.results.values()
     assert isinstance(engine.decide(replace(ask(account, 1, last), rates=FIVE)), Hold)

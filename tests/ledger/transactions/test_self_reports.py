@@ -118,7 +118,7 @@ def test_a_finished_runs_bill_does_not_depend_on_the_order_of_arrival(rig, engin
             pending = []
         else:
             asked = ask(account, 300)
-            holds[step], pending = engine.commit(*pending, asked).admission.rulings[asked], []
+            holds[step], pending = engine.commit(*pending, asked).admission.results[asked], []
     engine.commit(*pending, EndRun(account.run))
 
     ours, theirs = ([sum(each[part] for each in tier) for part in range(3)] for tier in (seen, told))

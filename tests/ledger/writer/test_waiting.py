@@ -12,12 +12,12 @@ def test_a_later_call_does_not_take_the_room_that_an_earlier_one_waits_for(rig, 
     first = engine.hold(account, 60)
     large, small, unrelated = ask(account, 90), ask(account, 20), ask(other, 20)
     batch = engine.commit(large, small, unrelated)
-    assert (batch.admission.waiting, list(batch.admission.rulings)) == ([large, small], [unrelated])
+    assert (batch.admission.waiting, list(batch.admission.results)) == ([large, small], [unrelated])
 
     batch = engine.commit(large, small, Settle(first, charge(5)))
     assert batch.admission.waiting == [small]
-    batch = engine.commit(small, Settle(batch.admission.rulings[large], charge(5)))
-    assert isinstance(batch.admission.rulings[small], Hold)
+    batch = engine.commit(small, Settle(batch.admission.results[large], charge(5)))
+    assert isinstance(batch.admission.results[small], Hold)
     assert rig.events("breach") == []
 
 

@@ -78,7 +78,7 @@ async def test_a_cancelled_call_leaves_nothing_held(
 
     def deliver_and_cancel(batch):
         deliver(batch)
-        if (point == "answered" and asked in batch.admission.rulings) or asked in batch.admission.waiting:
+        if (point == "answered" and asked in batch.admission.results) or asked in batch.admission.waiting:
             task.cancel()
 
     monkeypatch.setattr(Committer, "commit", paused_commit)

@@ -15,7 +15,7 @@ from ledger.rules.usage import Tokens
 from meter.charging.replies import ReplyReader
 from meter.dialects import route_of
 from meter.dialects.base import Pass, Reading
-from meter.pricing.costs import StoredTerms, price_reply
+from meter.pricing.costs import StoredPricing, price_reply
 from meter.pricing.price_data import LIBRARY, VERSION, PriceData
 from meter.pricing.price_feed import parse_download
 from meter.pricing.prices import PriceList, Prices, Quote
@@ -54,7 +54,7 @@ def prices():
 
 
 def cost_at(prices, source, reading, at_s):
-    asked = StoredTerms("", {}, Quote(None, None), None)
+    asked = StoredPricing("", {}, Quote(None, None), None)
     return price_reply(prices, PriceList(source), asked, reading, at_s)
 
 

@@ -9,7 +9,7 @@ import pytest
 from ledger.rules.money import decimal_text
 from ledger.rules.usage import Tokens
 from meter.dialects.base import Pass, Reading, variant_of
-from meter.pricing.costs import StoredTerms, price_again, price_reply, stored_terms
+from meter.pricing.costs import StoredPricing, price_again, price_reply, stored_pricing
 from meter.pricing.prices import PriceList, Prices
 from meter.pricing.rates import NO_RATES, OwnRates, dollars_per
 from meter.pricing.records import record_from
@@ -37,9 +37,9 @@ class Shop:
     def cost(self, model, usage=PLAIN, details=(), source="", own=NO_RATES, asked=None, more=(), **variant):
         self.prices.refresh()
         price_list, asked = PriceList(source, own), asked or model
-        held = StoredTerms(asked, {}, self.prices.quote(price_list, asked), None)
+        held = StoredPricing(asked, {}, self.prices.quote(price_list, asked), None)
         reading = Reading(model, (Pass("", usage, dict(details)), *more), variant=variant)
-        return price_reply(self.prices, price_list, stored_terms(held.as_text()), reading, time.time())
+        return price_reply(self.prices, price_list, stored_pricing(held.as_text()), reading, time.time())
 
     def said(self, *arguments, **more):
         """The dollars, and then the gaps."""

@@ -162,7 +162,7 @@ async def test_each_event_is_relayed_before_the_next_is_sent(rig, path):
 async def test_a_slow_client_slows_the_upstream_and_a_stream_takes_constant_memory(rig):
     run, event, count, written = rig.run(), sse(chat_chunk("x" * 2**16)), 1_500, []
     rig.upstream.script = streamed(*[event, written.append] * count, sse(*chat_events()))
-    await rig.prices.prepare(run.meter.terms().prices, "gpt-4o")
+    await rig.prices.prepare(run.meter.config().prices, "gpt-4o")
     tracemalloc.start()
     try:
         async with run.open(CHAT, ask(stream=True)) as reply:
@@ -194,7 +194,7 @@ async def test_open_streams_keep_a_bounded_share_of_their_requests(rig, monkeypa
     monkeypatch.setattr(prompts, "MAX_AWAITED_BYTES", 3 * size)
     rig.upstream.script = streamed(sse(chat_chunk("a")), end)
     body = as_bytes(ask(stream=True, model="unlisted", user="x" * size))
-    await rig.prices.prepare(run.meter.terms().prices, "unlisted")
+    await rig.prices.prepare(run.meter.config().prices, "unlisted")
     async with AsyncExitStack() as stack:
         tracemalloc.start()
         stack.callback(tracemalloc.stop)

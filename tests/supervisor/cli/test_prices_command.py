@@ -6,7 +6,7 @@ from ledger.rules.commands import Settle
 from ledger.rules.usage import Tokens
 from meter.charging.charges import stated_charge
 from meter.dialects.base import Pass, Reading
-from meter.pricing.costs import StoredTerms, price_reply
+from meter.pricing.costs import StoredPricing, price_reply
 from meter.pricing.prices import PriceList, Prices, Quote
 from supervisor.config.registry.stored import read_rates
 from supervisor.config.state.home import Home
@@ -74,7 +74,7 @@ def book(ledger, run, model, usage, details=(), **variant):
     prices = Prices(lambda: read_rates(Home.open()))
     prices.refresh()
     reading = Reading(model, (Pass("", usage, dict(details)),), True, variant=variant)
-    cost = price_reply(prices, PriceList(), StoredTerms(model, {}, Quote(None, None), None), reading, 2e9)
+    cost = price_reply(prices, PriceList(), StoredPricing(model, {}, Quote(None, None), None), reading, 2e9)
     charge = stated_charge(model, 200, reading, cost)
     ledger.commit(Settle(ledger.hold(run, model, sum(usage[:2]), 0), charge))
 

@@ -6,7 +6,7 @@ from ledger.rules.budgets import Budget
 from ledger.rules.commands import EndRun, Hold, Owner, Settle
 from ledger.rules.scopes import agent_scope
 from ledger.rules.windows import DAY_MS
-from supervisor.config.planning.terms import terms_of
+from supervisor.config.planning.meter_config import meter_config_of
 from supervisor.config.settings.settings import Settings
 from supervisor.config.state.home import Home
 from supervisor.process import processes
@@ -129,7 +129,7 @@ def test_a_persons_keys_share_their_calls_a_minute(engine):
     def goes(**labels):
         account = engine.start(labels=labels)
         command = ask(account, 10)
-        command.rates = terms_of(account.run, "coder", settings, [], labels).policy.rates
+        command.rates = meter_config_of(account.run, "coder", settings, [], labels).policy.rates
         return isinstance(engine.decide(command), Hold)
 
     assert [goes(person="ana"), goes(person="ana"), goes(person="ben")] == [True, False, True]

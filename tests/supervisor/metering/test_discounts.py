@@ -30,7 +30,7 @@ def ledger():
 
 def call(ledger, account, nanos=DOLLAR, model="gpt-5", priced_by="price-data", credential="held"):
     ask = HoldRequest(account, model, Bound(10, nanos, choices=0), priced_by, credential=credential)
-    if isinstance(hold := ledger.commit(ask).admission.rulings[ask], Hold):
+    if isinstance(hold := ledger.commit(ask).admission.results[ask], Hold):
         ledger.commit(Settle(hold, Charge(model, 200, "provider", "ok", Tokens(5, 5), nanos, priced_by)))
     return hold
 

@@ -5,7 +5,7 @@ import asyncio
 from ledger.rules.budgets import Account, Budget
 from ledger.rules.scopes import agent_scope
 from meter.proxy.events import EventStream, UsableChanged
-from meter.proxy.run_meter import Terms
+from meter.proxy.run_meter import MeterConfig
 from supervisor.config.registry import budgets
 from supervisor.config.state.home import Home
 from supervisor.metering.local_metering import LocalMetering
@@ -17,10 +17,10 @@ async def test_the_tightest_budget_is_published_at_the_start_and_after_a_change_
     events.subscribe(lambda event: isinstance(event, UsableChanged) and changes.put_nowait(event.usable))
     budgets.store(home, agent_scope("coder"), "tokens", "daily", 900, {})
     own = Budget(agent_scope("coder"), "tokens", "per_run", 500, stored=False)
-    terms = Terms(Account("run-1", "coder", budgets=(own,)), None)
+    config = MeterConfig(Account("run-1", "coder", budgets=(own,)), None)
     async with MeteringService.open(home, asyncio.Future()) as metering:
         await metering.start()
-        account = LocalMetering(metering, "token", lambda: terms, events, "block")
+        account = LocalMetering(metering, "token", lambda: config, events, "block")
         account.started(None)
         first = await changes.get()
         await asyncio.to_thread(budgets.give_run, home, "run-1", "tokens", 2_000)

@@ -201,7 +201,7 @@ def _routing(result: Result, reason: str, calls: int, preset: Preset | None) -> 
 
 def _unpriced(home: Home, real: Configuration, models: Sequence[str]) -> list[str]:
     """By the real upstream's prices and the user's stored rates."""
-    prices, price_list = stored_prices(home), real.terms("", real.settings).prices
+    prices, price_list = stored_prices(home), real.meter_config("", real.settings).prices
     return [model for model in models if prices.quote(price_list, model).card is None]
 
 

@@ -102,7 +102,11 @@ async def test_a_call_reads_no_configuration_unless_that_has_changed(upstream, m
         gateway, read = Gateway(runtime.metering), []
         meter = await gateway.find(key, False)
         event.listen(runtime.metering.database.engine, "checkout", lambda *_: read.append(1))
-        assert (await gateway.find(key, False), meter.terms().upstream.key, read) == (meter, "sk-made-up", [])
+        assert (await gateway.find(key, False), meter.config().upstream.key, read) == (
+            meter,
+            "sk-made-up",
+            [],
+        )
 
 
 async def test_a_replica_is_ready_once_it_has_the_secrets_of_the_agents_in_use(upstream):

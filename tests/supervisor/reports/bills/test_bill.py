@@ -101,7 +101,7 @@ def settle(ledger, charge, credential="held", account=None):
     ask = HoldRequest(
         account or ledger.run, charge.model, Bound(1, 1, choices=0), "setting", credential=credential
     )
-    ledger.commit(Settle(ledger.commit(ask).admission.rulings[ask], charge))
+    ledger.commit(Settle(ledger.commit(ask).admission.results[ask], charge))
 
 
 def test_only_what_this_provider_should_have_billed_on_those_days_is_compared(ledger, write):

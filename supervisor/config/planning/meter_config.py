@@ -1,4 +1,4 @@
-"""Turn a run's settings into the terms that the meter holds its calls to."""
+"""Turn a run's settings into the config that the meter holds its calls to."""
 
 import json
 import os
@@ -11,25 +11,25 @@ from ledger.rules.scopes import Scope, agent_scope, label_scope, run_scope
 from meter.policy.rules import Policy
 from meter.pricing.prices import PriceList
 from meter.pricing.rates import OwnRates
-from meter.proxy.run_meter import Terms
+from meter.proxy.run_meter import MeterConfig
 from meter.transport.credentials import CLAUDE_PLAN_PREFIX
 from supervisor.config.planning.destinations import Destination
 from supervisor.config.settings.settings import Settings
 
-# The settings that terms are made of.
+# The settings that a `MeterConfig` is made of.
 METERED = ("budget.", "cost.", "labels.", "loop.", "model", "plan.", "rate.")
 
 
-def terms_of(
+def meter_config_of(
     run: str,
     agent: str,
     settings: Settings,
     destinations: Sequence[Destination],
     labels: Mapping[str, str],
-    parent: Terms | None = None,
+    parent: MeterConfig | None = None,
     environment: Mapping[str, str] = os.environ,
     limit_sources: Mapping[str, tuple[tuple[str, int], ...]] = {},
-) -> Terms:
+) -> MeterConfig:
     """A child keeps its `parent`'s labels and policy, and the prices of the upstreams that it inherits."""
     if parent:
         labels = {**labels, **json.loads(parent.account.labels)}
@@ -52,7 +52,7 @@ def terms_of(
     )
     kinds = ("input", "output", "cached", "cache_write", "cache_write_1h")
     own = OwnRates.of({kind: rate for kind in kinds if (rate := settings[f"cost.rate.{kind}"]) is not None})
-    bare = Terms(
+    bare = MeterConfig(
         account, None, PriceList(settings["cost.provider"] or "", own), settings["model"] or "", policy
     )
     named = {}
