@@ -21,6 +21,8 @@ def recover_dead(posting: Posting, owner: Owner, trusts_leases: bool) -> None:
             continue
         if engine.machine == owner.machine:
             if not owner.is_alive(engine.process):
+                if engine.lease_until_ms is not None:
+                    _end_runs(posting, engine.id, engine.lease_until_ms - LEASE_MS, ending="lost")
                 retire(posting, engine.id)
         elif trusts_leases and engine.lease_until_ms < transaction.now_ms:
             _give_up_on(posting, engine.id, engine.lease_until_ms - LEASE_MS)
@@ -28,13 +30,19 @@ def recover_dead(posting: Posting, owner: Owner, trusts_leases: bool) -> None:
 
 def _give_up_on(posting: Posting, engine: str, last_heard_ms: int) -> None:
     """It may only be asleep or cut off, so all of this is undone if it comes back."""
-    transaction, engines, runs = posting.transaction, schema.engines, schema.runs
+    engines = schema.engines
+    _end_runs(posting, engine, last_heard_ms, lost=True)
+    posting.transaction.write(engines.update().where(engines.c.id == engine).values(lease_until_ms=None))
+
+
+def _end_runs(posting: Posting, engine: str, last_heard_ms: int, **values: object) -> None:
+    """They end when their engine was last heard from, which may be long before anybody noticed."""
+    transaction, runs = posting.transaction, schema.runs
     charge_holds(posting, schema.holds.c.engine == engine)
     ended_ms = case((runs.c.started_ms > last_heard_ms, runs.c.started_ms), else_=last_heard_ms)
     for run in _open_runs(posting, runs.c.engine == engine):
         transaction.end_run(run)
-        transaction.write(runs.update().where(runs.c.id == run).values(lost=True, ended_ms=ended_ms))
-    transaction.write(engines.update().where(engines.c.id == engine).values(lease_until_ms=None))
+        transaction.write(runs.update().where(runs.c.id == run).values(ended_ms=ended_ms, **values))
 
 
 def renew_lease(transaction: Transaction, owner: Owner, batch: int) -> None:

@@ -48,14 +48,15 @@ def show_runs(database: Database, query: Query, most: int | None) -> None:
 
 def _row(run: RunReport, query: Query, now_ms: int, marks: str) -> list[str]:
     labels = json.loads(run.account.labels)
-    minutes, seconds = divmod(_length_ms(run, now_ms) // 1000, 60)
+    length_ms = _length_ms(run, now_ms)
+    minutes, seconds = divmod((length_ms or 0) // 1000, 60)
     return [
         run.account.run,
         query.time_text(run.started_ms),
         run.account.agent,
         labels.get("repo", UNKNOWN),
         labels.get("branch", UNKNOWN),
-        f"{minutes // 60}:{minutes % 60:02}:{seconds:02}",
+        UNKNOWN if length_ms is None else f"{minutes // 60}:{minutes % 60:02}:{seconds:02}",
         count_cell(run.billed.billed.calls),
         cost_cell(_cost_nanos(run)) + (f" ({marks})" if marks else ""),
         run.ending,
@@ -86,7 +87,10 @@ def _cost_nanos(run: RunReport) -> int | None:
     return 0 if is_free else run.billed.cost_nanos
 
 
-def _length_ms(run: RunReport, now_ms: int) -> int:
+def _length_ms(run: RunReport, now_ms: int) -> int | None:
+    """It is unknown for a lost run until another engine has entered its end."""
+    if run.ended_ms is None and run.ending == "lost":
+        return None
     return max(0, (now_ms if run.ended_ms is None else run.ended_ms) - run.started_ms)
 
 

@@ -48,6 +48,18 @@ def test_the_next_engine_on_a_machine_charges_a_dead_ones_holds_at_once(rig, eng
     assert (rig.figures(budget), unended(rig)) == ((70, 0), 0)
 
 
+def test_a_dead_engines_run_ends_when_it_was_last_heard_from(rig, engine):
+    engine.start()
+    rig.now_ms += 5_000
+    engine.commit(Renew())
+    engine.die()
+    rig.now_ms += 3 * 86_400_000
+    rig.engine().commit(Renew())
+    with rig.database.read() as connection:
+        run = connection.execute(schema.runs.select()).one()
+    assert (run.ended_ms - run.started_ms, run.ending) == (5_000, "lost")
+
+
 def test_another_machine_waits_for_the_lease_to_end(rig, engine):
     engine.hold(engine.start(), 30)
     engine.die()

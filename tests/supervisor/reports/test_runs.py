@@ -32,7 +32,11 @@ def test_runs_are_listed_newest_first_across_pages(monkeypatch):
         others = [ledger.start().run for _ in range(4)]
     assert [each["run"] for each in listed()] == [*reversed(others), first.run]
     assert [each["run"] for each in listed("-n", 3)] == others[:0:-1]
-    assert (listed()[0]["cost_usd"], listed()[0]["ending"]) == (None, "lost")
+    assert (listed()[0]["cost_usd"], listed()[0]["ending"], listed()[0]["duration_ms"]) == (
+        None,
+        "lost",
+        None,
+    )
     [found] = listed("--label", "repo=shop")
     assert (float(found["cost_usd"]), found["duration_ms"], found["ending"]) == (0.01, 3_725_000, "budget")
     table = cli("runs", "--agent", "claude")
