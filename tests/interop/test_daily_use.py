@@ -98,6 +98,11 @@ async def test_a_session_with_no_metered_call_is_a_bypass_only_if_it_was_answere
     user, name, is_used, tmp_path
 ):
     """The user's own script of that name sends the agent elsewhere. Another session works beside it."""
+
+    def is_recorded():
+        kind = {"claude": b"assistant", "codex": b"token_usage_record"}[name]
+        return any(b'"type":"%b"' % kind in each.read_bytes() for each in user.home.rglob("*.jsonl"))
+
     user.trust_the_project()
     async with StandInModel(lambda _: DONE) as decoy:
         own = f'model_providers.own={{name="own",base_url="{decoy.url}"}}'
@@ -115,6 +120,8 @@ async def test_a_session_with_no_metered_call_is_a_bypass_only_if_it_was_answere
                 terminal.type(TASK)
                 terminal.expect_on_screen(TASK)
                 await asyncio.to_thread(terminal.type_until_on_screen, "\r", DONE)
+                # The answer is on the screen a moment before it is in the transcript.
+                await asyncio.to_thread(terminal.wait_until, is_recorded)
             else:
                 await user.shell(script, *user.agent.task)
             await asyncio.to_thread(terminal.type_until_it_ends, "\x03")

@@ -76,6 +76,13 @@ class Terminal:
         while not re.search(pattern, self.screen):
             assert self._read(max(0, deadline - time.monotonic())), self.screen
 
+    def wait_until(self, condition):
+        """Go on reading meanwhile, so that the program is never held up by its output."""
+        deadline = time.monotonic() + PATIENCE_SECONDS
+        while not condition():
+            assert time.monotonic() < deadline, self.screen
+            self._read(0.05)
+
     def type_until_on_screen(self, keys, pattern):
         """For a program that ignores a key while it is busy, or wants it twice."""
         deadline = time.monotonic() + PATIENCE_SECONDS
