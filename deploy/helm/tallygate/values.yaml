@@ -24,5 +24,5 @@ serviceAccountName: ""
 
 resources:
   requests:
-    cpu: 250m
+    cpu: "1"
     memory: 512Mi
