@@ -114,9 +114,18 @@ def stored_pricing(text: str) -> StoredPricing:
 
 
 def price_reply(
-    prices: Prices, price_list: PriceList, asked: StoredPricing, reading: Reading, at_s: float
+    prices: Prices,
+    price_list: PriceList,
+    asked: StoredPricing,
+    reading: Reading,
+    at_s: float,
+    asked_now: Card | None = None,
 ) -> Cost:
-    """The hold's rates apply if the reply's name for the model has none, but not if its tier has none."""
+    """The hold's rates apply if the reply's name for the model has none, but not if its tier has none.
+
+    `asked_now` has the request's present rates, if they may have changed since its hold. A reply that was
+    served at those is charged at the hold's too.
+    """
     variant = variant_of(asked.variant | reading.variant)
     # If the model that was asked for has a pass of its own, another name in the reply is another model.
     has_pass = any(each.model and may_be_one_model(each.model, asked.model) for each in reading.passes)
@@ -136,7 +145,8 @@ def price_reply(
 
     if reading.stated_nanos and price_list.discount:
         reading = replace(reading, stated_nanos=discounted(reading.stated_nanos, price_list.discount))
-    is_as_held = not is_fallback and (is_own if main.card else not main.gaps)
+    is_as_asked = main.card is None or (asked.quote.card and asked_now and asked_now.rates == main.card.rates)
+    is_as_held = not is_fallback and ((is_own and main.card) or (is_as_asked and not main.gaps))
     cost = cost_of(reading, asked.quote if is_as_held else main, quote)
     if cost.nanos is None or cost.gaps:
         record = Record.of(prices, price_list, asked.model, dict(variant), reading)

@@ -13,6 +13,7 @@ from ledger.queries.calls import unfetched_terms
 from ledger.rules.commands import Fetched
 from meter.charging.charges import stated_charge
 from meter.charging.replies import ReplyReader
+from meter.dialects.base import variant_of
 from meter.pricing.costs import StoredPricing, price_reply, stored_pricing
 from meter.pricing.prices import Quote
 from meter.proxy.exchange import Exchange
@@ -41,7 +42,8 @@ async def serve_fetch(exchange: Exchange) -> web.StreamResponse:
         if (reading := reader.reading).final and reading.response_id:
             at_s = reading.created_s or time.time()
             price_list = config.prices._replace(discount=asked.discount)
-            cost = price_reply(shared.prices, price_list, asked, reading, at_s)
+            asked_now = shared.prices.quote(price_list, asked.model, "", variant_of(asked.variant), at_s).card
+            cost = price_reply(shared.prices, price_list, asked, reading, at_s, asked_now)
             charge = stated_charge(reading.model or asked.model, relay.status, reading, cost)
             shared.writer.submit(Fetched(reference_to(config, reading.response_id), charge, asked.discount))
 

@@ -56,6 +56,23 @@ async def test_a_background_response_is_priced_as_its_request_was(rig):
     assert (await run.send(RESPONSES, body)).status == 402
 
 
+async def test_a_rate_that_rises_before_the_fetch_does_not_apply_to_it(rig):
+    run, rig.upstream.script = rig.run(), whole(response(status="queued", usage=None))
+    await run.send(RESPONSES, ask(background=True))
+    rig.user_rates = {"gpt-4o": OwnRates(Decimal(9_000), Decimal(9_000))}
+    rig.upstream.script = whole(response())
+    await run.send(f"{RESPONSES}/resp_1", method="GET")
+    assert await spent(run) == 450_000
+
+
+async def test_a_background_response_from_another_model_is_charged_at_that_models_rates(rig):
+    run, rig.upstream.script = rig.run(), whole(response(status="queued", usage=None))
+    await run.send(RESPONSES, ask(background=True))
+    rig.upstream.script = whole(response(model="gpt-4o-mini"))
+    await run.send(f"{RESPONSES}/resp_1", method="GET")
+    assert await spent(run) == 27_000
+
+
 async def test_a_background_response_is_fetched_while_its_stream_is_open(rig):
     run, end = rig.run(nanos=500 * CENT), asyncio.Event()
     rig.upstream.script = streamed(sse(response_events()[0]), end)
