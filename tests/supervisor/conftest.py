@@ -124,8 +124,10 @@ def tallygate(clean_environment):
     command = Command()
     yield command
     for process in command.started:
-        if process.poll() is None:
-            end_tree(psutil.Process(process.pid))
+        # A fork is gone a moment before its exit code arrives.
+        with contextlib.suppress(psutil.NoSuchProcess):
+            if process.poll() is None:
+                end_tree(psutil.Process(process.pid))
         with contextlib.suppress(BrokenPipeError), process:
             pass
     for home in filter(None, command.homes):
